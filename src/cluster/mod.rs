@@ -4,6 +4,7 @@
 //! put keys on queues: every pass then reads the current state, so a missed or merged event is harmless.
 
 mod store;
+mod trimmed;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -12,11 +13,13 @@ use std::sync::Arc;
 use k8s_openapi::api::{
     apps::v1 as apps, core::v1 as core, policy::v1 as policy, storage::v1 as storage,
 };
+use kube::api::ListParams;
 use kube::{Resource, ResourceExt};
 use parking_lot::RwLock;
 
 pub use store::{Delta, Store};
 use store::{Source, Stamp};
+use trimmed::Trimmed;
 
 use crate::api::{AksNodeClass, NodeClaim, NodePool};
 use crate::plan::model::{
@@ -135,14 +138,23 @@ impl Cluster {
 
     /// Waits until the view holds every claim that the API server has. A new leader whose watch had
     /// fallen behind would otherwise buy again what its predecessor has just bought. It gives up
-    /// after `patience`, because a claim that cannot be read never arrives.
+    /// after `patience`.
     pub async fn catch_up(&self, client: &kube::Client, patience: std::time::Duration) {
-        let api = kube::Api::<NodeClaim>::all(client.clone());
-        let behind = async || match api.list_metadata(&Default::default()).await {
-            Ok(listed) => listed
-                .iter()
-                .any(|claim| self.claims.get(&claim.name_any()).is_none()),
-            Err(_) => true,
+        let api = kube::Api::<Trimmed<NodeClaim>>::all(client.clone());
+        let behind = async || {
+            let mut params = ListParams::default().limit(watch::PAGE);
+            while let Ok(page) = api.list(&params).await {
+                let mut readable = page.iter().filter(|claim| claim.kept.is_ok());
+                if readable.any(|claim| self.claims.get(&claim.name_any()).is_none()) {
+                    break;
+                }
+                let token = page.metadata.continue_.clone();
+                params.continue_token = token.filter(|token| !token.is_empty());
+                if params.continue_token.is_none() {
+                    return false;
+                }
+            }
+            true
         };
         let wait = async {
             while behind().await {
@@ -215,7 +227,7 @@ impl Cluster {
 
 /// A kind of object that the cluster keeps.
 pub trait Cached: Resource + Sized {
-    type Kept: PartialEq;
+    type Kept: PartialEq + Clone + Send;
 
     fn store(cluster: &Cluster) -> &Store<Self::Kept>;
     fn trim(self) -> Self::Kept;
@@ -223,13 +235,12 @@ pub trait Cached: Resource + Sized {
 
     /// Takes the API server's reply to a write, ahead of the watch.
     fn absorb_into(self, cluster: &Cluster) {
-        keep(cluster, self, Source::Reply);
+        keep::<Self>(cluster, Stamp::of(self.meta()), self.trim(), Source::Reply);
     }
 }
 
-fn keep<K: Cached>(cluster: &Cluster, object: K, source: Source) {
-    let stamp = Stamp::of(object.meta());
-    if let Some(delta) = K::store(cluster).put(stamp, object.trim(), source) {
+fn keep<K: Cached>(cluster: &Cluster, stamp: Stamp, kept: K::Kept, source: Source) {
+    if let Some(delta) = K::store(cluster).put(stamp, kept, source) {
         cluster.announce(K::change(delta));
     }
 }

@@ -4,19 +4,21 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use kube::core::DeserializeGuard;
-use kube::runtime::WatchStreamExt;
+use futures::{Stream, StreamExt};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 use super::store::{Source, Stamp};
+use super::trimmed::Trimmed;
 use super::{Cached, Cluster, keep};
+use crate::arm::Backoff;
 
-/// Objects in a list page. A page is held whole while it is read, so this bounds peak memory.
-const PAGE: u32 = 250;
-/// kube backs off for up to a minute, and the next attempt may then wait for a timeout.
+/// Objects in a list page. A page's text is held whole while it is read.
+pub(super) const PAGE: u32 = 250;
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+/// The longest wait, and then an attempt that runs into a timeout.
 pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
 /// Marks the kind as awaited at once, and returns the task that lists and then watches it.
@@ -29,20 +31,41 @@ where
         .unsynced
         .send_modify(|kinds| drop(kinds.insert(kind.clone(), "not listed yet".into())));
     async move {
-        let api = Api::<DeserializeGuard<K>>::all(client);
-        let mut events = watcher(api, watcher::Config::default().page_size(PAGE))
-            .default_backoff()
-            .boxed();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(event) => apply(&cluster, &kind, event),
-                Err(error) => report(&cluster, &kind, &error),
+        let api = Api::<Trimmed<K>>::all(client);
+        let events = watcher(api, watcher::Config::default().page_size(PAGE)).boxed();
+        keep_up(&cluster, &kind, events).await;
+    }
+}
+
+/// kube's own back-off starts afresh with each attempt at a list, and so would never slow down.
+async fn keep_up<K: Cached>(
+    cluster: &Cluster,
+    kind: &str,
+    mut events: impl Stream<Item = watcher::Result<Event<Trimmed<K>>>> + Unpin,
+) {
+    let mut backoff = Backoff::new(Duration::from_millis(800), LONGEST_WAIT);
+    let mut failed_at = Instant::now();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(event) => {
+                if !matches!(event, Event::Init | Event::InitApply(_)) {
+                    backoff.reset();
+                }
+                apply(cluster, kind, event);
+            }
+            Err(error) => {
+                // A watch on a kind that never changes succeeds without a word.
+                if std::mem::replace(&mut failed_at, Instant::now()).elapsed() > LONGEST_RETRY {
+                    backoff.reset();
+                }
+                report(cluster, kind, &error);
+                tokio::time::sleep(backoff.next_wait()).await;
             }
         }
     }
 }
 
-fn apply<K: Cached>(cluster: &Cluster, kind: &str, event: Event<DeserializeGuard<K>>) {
+fn apply<K: Cached>(cluster: &Cluster, kind: &str, event: Event<Trimmed<K>>) {
     let store = K::store(cluster);
     let forget = |stamp| {
         store
@@ -51,18 +74,13 @@ fn apply<K: Cached>(cluster: &Cluster, kind: &str, event: Event<DeserializeGuard
             .for_each(|delta| cluster.announce(K::change(delta)))
     };
     match event {
-        Event::Apply(object) | Event::InitApply(object) => match object.0 {
-            Ok(object) => keep(cluster, object, Source::Watch),
+        Event::Apply(object) | Event::InitApply(object) => match object.kept {
+            Ok(kept) => keep::<K>(cluster, Stamp::of(&object.identity), kept, Source::Watch),
             // Acting on an older copy would be acting against what the user last wrote.
-            Err(invalid) => {
-                let name = &invalid.metadata.name;
-                tracing::error!(
-                    kind,
-                    name,
-                    error = invalid.error,
-                    "cannot read an object; leaving it alone"
-                );
-                forget(Stamp::of(&invalid.metadata));
+            Err(error) => {
+                let name = &object.identity.name;
+                tracing::error!(kind, name, error, "cannot read an object; leaving it alone");
+                forget(Stamp::of(&object.identity));
             }
         },
         Event::Delete(object) => forget(Stamp::of(object.meta())),
@@ -90,7 +108,7 @@ fn report(cluster: &Cluster, kind: &str, error: &watcher::Error) {
     };
     // Load balancers cut idle streams, and those resume at once.
     if !matches!(error, watcher::Error::WatchFailed(_)) {
-        *cluster.refused_at.write() = Some(tokio::time::Instant::now());
+        *cluster.refused_at.write() = Some(Instant::now());
     }
     tracing::warn!(kind, error = why, "watch failed, will retry");
     cluster.unsynced.send_modify(|kinds| {
@@ -106,6 +124,19 @@ mod tests {
     use kube::core::Status;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_keeps_failing_is_tried_ever_more_seldom() {
+        let refusal = || kube::Error::Api(Status::failure("no", "Busy").with_code(429).boxed());
+        let attempts = (0..10).flat_map(|_| {
+            let failed = watcher::Error::InitialListFailed(refusal());
+            [Ok(Event::Init), Err(failed)]
+        });
+        let (cluster, start) = (Cluster::default(), Instant::now());
+        keep_up::<crate::api::NodePool>(&cluster, "NodePool", futures::stream::iter(attempts))
+            .await;
+        assert!(start.elapsed() > 4 * LONGEST_WAIT);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn the_view_is_stale_while_a_watch_is_refused_but_not_when_one_is_cut() {
