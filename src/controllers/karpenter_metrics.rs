@@ -1,7 +1,6 @@
 //! Takes stock of nodes, pods, pools and offerings for Karpenter's gauges, if they are wanted.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -12,11 +11,9 @@ use crate::cluster::{Change, Delta};
 use crate::plan::model::{Owner, Phase, Pod};
 use crate::plan::{Market, Snapshot};
 use crate::telemetry::karpenter::inventory::{
-    self, Demand, Inventory, NodeUse, OfferingState, PodState, PoolUse,
+    Demand, Inventory, NodeUse, OfferingState, PodState, PoolUse,
 };
 use crate::telemetry::karpenter::{enabled, pod_started};
-
-const INTERVAL: Duration = Duration::from_secs(5);
 
 pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
     if !enabled() {
@@ -38,19 +35,10 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
             );
         }
     });
-    loop {
-        let (snapshot, market, started) = (
-            ctx.cluster.snapshot(),
-            ctx.market(),
-            std::time::Instant::now(),
-        );
-        tokio::task::spawn_blocking(move || {
-            inventory::publish(&take_stock(&snapshot, market.as_ref()))
-        })
-        .await?;
-        // A series for each pod is costly in a large cluster; keep it to a twentieth of a core.
-        tokio::time::sleep(INTERVAL.max(20 * started.elapsed())).await;
-    }
+    crate::telemetry::on_scrape(move |text| {
+        take_stock(&ctx.cluster.snapshot(), ctx.market().as_ref()).publish(text)
+    });
+    std::future::pending().await
 }
 
 fn take_stock<'a>(snapshot: &'a Snapshot, market: Option<&Market>) -> Inventory<'a> {

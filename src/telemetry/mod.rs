@@ -23,7 +23,7 @@ mod trace;
 
 use std::time::Duration;
 
-pub use metric::{reference, render};
+pub use metric::{on_scrape, reference, render};
 pub use trace::{TraceContext, identify_cluster};
 
 static GROUPS: &[&metric::Group] = &[

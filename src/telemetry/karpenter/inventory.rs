@@ -1,10 +1,10 @@
 //! Karpenter's gauges of nodes, pods, pools and offerings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{CAPACITY_TYPE, PROVISIONER, ZONE, label};
 use crate::api::{Resources, labels};
-use crate::telemetry::metric::{self, Gauge, Label, NODEPOOL, metrics};
+use crate::telemetry::metric::{self, Gauge, Label, NODEPOOL, Page, metrics};
 
 const RESOURCE: Label = label("resource_type");
 const INSTANCE_TYPE: Label = label("instance_type");
@@ -126,74 +126,78 @@ fn word(truth: bool) -> &'static str {
     if truth { "true" } else { "false" }
 }
 
-fn set_each<'a>(gauge: &Gauge, of: &[&str], amounts: impl Iterator<Item = (&'a str, i64)>) {
-    for (resource, amount) in amounts {
-        let scale = if resource == "cpu" { 1000.0 } else { 1.0 };
-        let resource = resource.replace('-', "_");
-        gauge.set(&[of, &[&resource]].concat(), amount as f64 / scale);
-    }
+/// A resource and an amount of it, as Karpenter spells and scales them.
+fn measured((resource, amount): (&str, i64)) -> (String, f64) {
+    let scale = if resource == "cpu" { 1000.0 } else { 1.0 };
+    (resource.replace('-', "_"), amount as f64 / scale)
 }
 
-/// Replaces all of these gauges.
-pub fn publish(inventory: &Inventory) {
-    metric::atomically(|| {
-        GROUP.reset_gauges();
-        for (&name, node) in &inventory.nodes {
+impl Inventory<'_> {
+    /// Adds the gauges of nodes, pods and offerings to a scrape's text, and replaces the others.
+    pub fn publish(&self, text: &mut String) {
+        self.write_nodes(ALLOCATABLE.page(text), |node| node.allocatable);
+        self.write_nodes(POD_REQUESTS.page(text), |node| &node.pods.requests);
+        self.write_nodes(POD_LIMITS.page(text), |node| &node.pods.limits);
+        self.write_nodes(DAEMON_REQUESTS.page(text), |node| &node.daemons.requests);
+        self.write_nodes(DAEMON_LIMITS.page(text), |node| &node.daemons.limits);
+        self.write_pods(PODS.page(text));
+        self.write_offerings(PRICE.page(text), |offering| offering.price);
+        self.write_offerings(AVAILABLE.page(text), |offering| offering.available.into());
+        metric::atomically(|| {
+            GROUP.reset_gauges();
+            for pool in &self.pools {
+                for (resource, amount) in pool.usage.iter().map(measured) {
+                    USAGE.set(&[pool.name, &resource], amount);
+                }
+                for (resource, amount) in pool.limits.clone().into_iter().map(measured) {
+                    LIMIT.set(&[pool.name, &resource], amount);
+                }
+            }
+            QUEUE.set(&["provisioner", ""], self.waiting_pods as f64);
+            SYNCED.set(&[], 1.0);
+            NODE_COUNT.set(&[], (self.nodes.len() + self.claims_without_node) as f64);
+        });
+    }
+
+    fn write_nodes(&self, mut page: Page, amounts: for<'a> fn(&'a NodeUse) -> &'a Resources) {
+        for (&name, node) in &self.nodes {
             let managed = word(!node.label(labels::NODEPOOL).is_empty());
             let mut of = vec![name, "", managed];
             of.extend(NODE_KEYS.iter().map(|key| node.label(key)));
-            for (gauge, amounts) in [
-                (&ALLOCATABLE, node.allocatable),
-                (&POD_REQUESTS, &node.pods.requests),
-                (&POD_LIMITS, &node.pods.limits),
-                (&DAEMON_REQUESTS, &node.daemons.requests),
-                (&DAEMON_LIMITS, &node.daemons.limits),
-            ] {
-                // Dashboards divide these by one another, so the two that matter are always there.
-                set_each(
-                    gauge,
-                    &of,
-                    [("cpu", 0), ("memory", 0)]
-                        .into_iter()
-                        .chain(amounts.iter()),
-                );
+            // Dashboards divide these by one another, so the two that matter are always there.
+            let all = [("cpu", 0), ("memory", 0)].into_iter();
+            let all: BTreeMap<_, _> = all.chain(amounts(node).iter()).map(measured).collect();
+            for (resource, amount) in &all {
+                page.add(of.iter().copied().chain([resource.as_str()]), *amount);
             }
         }
-        for pod in &inventory.pods {
-            let node = pod.node.and_then(|name| inventory.nodes.get(name));
-            let own = |key| node.map_or("", |node| node.label(key));
-            let (pool, on) = (own(labels::NODEPOOL), pod.node.unwrap_or_default());
+    }
+
+    fn write_pods(&self, mut page: Page) {
+        let place = [
+            labels::NODEPOOL,
+            labels::INSTANCE_TYPE,
+            labels::CAPACITY_TYPE,
+            labels::ZONE,
+            labels::ARCH,
+        ];
+        let places = self.nodes.iter();
+        let places: HashMap<_, _> = places
+            .map(|(&name, node)| (name, place.map(|key| node.label(key))))
+            .collect();
+        for pod in &self.pods {
+            let place = pod.node.and_then(|name| places.get(name));
+            let place = place.copied().unwrap_or_default();
+            let on = pod.node.unwrap_or_default();
             let identity = [pod.name, pod.namespace, &pod.owner, on, pod.phase];
-            let state = [pod.ready, pod.node.is_some(), !pool.is_empty()].map(word);
-            let place = [
-                labels::INSTANCE_TYPE,
-                labels::CAPACITY_TYPE,
-                labels::ZONE,
-                labels::ARCH,
-            ];
-            PODS.set(
-                &[&identity[..], &state, &[pool], &place.map(own)].concat(),
-                1.0,
-            );
+            let state = [pod.ready, pod.node.is_some(), !place[0].is_empty()].map(word);
+            page.add(identity.into_iter().chain(state).chain(place), 1.0);
         }
-        for pool in &inventory.pools {
-            set_each(&USAGE, &[pool.name], pool.usage.iter());
-            set_each(&LIMIT, &[pool.name], pool.limits.clone().into_iter());
+    }
+
+    fn write_offerings(&self, mut page: Page, value: fn(&OfferingState) -> f64) {
+        for it in &self.offerings {
+            page.add([&it.size, it.capacity_type, &it.zone], value(it));
         }
-        for offering in &inventory.offerings {
-            let of = [
-                offering.size.as_str(),
-                offering.capacity_type,
-                &offering.zone,
-            ];
-            PRICE.set(&of, offering.price);
-            AVAILABLE.set(&of, f64::from(offering.available));
-        }
-        QUEUE.set(&["provisioner", ""], inventory.waiting_pods as f64);
-        SYNCED.set(&[], 1.0);
-        NODE_COUNT.set(
-            &[],
-            (inventory.nodes.len() + inventory.claims_without_node) as f64,
-        );
-    });
+    }
 }

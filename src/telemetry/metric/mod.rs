@@ -2,6 +2,7 @@
 
 mod declare;
 mod openmetrics;
+mod page;
 mod reference;
 mod summary;
 
@@ -17,6 +18,7 @@ use prometheus::{Registry, TextEncoder};
 pub(super) use declare::{
     Counter, Gauge, Group, Histogram, Label, Metric, Scope, Summary, metrics,
 };
+pub(super) use page::Page;
 pub use reference::reference;
 
 use super::{GROUPS, KARPENTER_GROUPS, Settings};
@@ -35,6 +37,9 @@ static CONSISTENT: Mutex<()> = Mutex::new(());
 
 /// Each pool that has series, and since when it has been missing from the cluster.
 static POOLS: Mutex<BTreeMap<String, Option<Instant>>> = Mutex::new(BTreeMap::new());
+
+type Census = Box<dyn Fn(&mut String) + Send + Sync>;
+static CENSUS: OnceLock<Census> = OnceLock::new();
 
 static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let registry = Registry::new();
@@ -74,6 +79,12 @@ pub(super) fn init(settings: &Settings) {
 
 pub(super) fn set_leading(leading: bool) {
     LEADING.store(leading, Ordering::Relaxed);
+}
+
+/// Has the leader call `census` at the start of every scrape, for gauges with a series for each pod
+/// or node. It writes them with [`Gauge::page`]; in the registry each would take kilobytes.
+pub fn on_scrape(census: impl Fn(&mut String) + Send + Sync + 'static) {
+    CENSUS.get_or_init(|| Box::new(census));
 }
 
 /// Runs `update` with scrapes held back.
@@ -143,12 +154,17 @@ fn gather() -> Vec<MetricFamily> {
 /// The content type and body of `/metrics` for a request with this `Accept` header: OpenMetrics,
 /// with exemplars, if the client asks for it, and otherwise Prometheus's text format.
 pub fn render(accept: Option<&str>) -> (&'static str, String) {
+    let mut text = String::new();
+    if let Some(census) = CENSUS.get().filter(|_| LEADING.load(Ordering::Relaxed)) {
+        census(&mut text);
+    }
     let families = gather();
     if accept.is_some_and(openmetrics::is_preferred) {
-        return (openmetrics::CONTENT_TYPE, openmetrics::encode(&families));
+        text += &openmetrics::encode(&families);
+        return (openmetrics::CONTENT_TYPE, text);
     }
-    let text = TextEncoder::new()
-        .encode_to_string(&families)
+    TextEncoder::new()
+        .encode_utf8(&families, &mut text)
         .expect("the registry yields only named families that have series");
     (prometheus::TEXT_FORMAT, text)
 }

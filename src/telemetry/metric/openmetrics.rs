@@ -1,5 +1,6 @@
 //! The OpenMetrics text format, which the `prometheus` crate lacks and exemplars need.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
@@ -155,15 +156,17 @@ pub(super) fn series<'a>(
     }
 }
 
-fn escape(text: &str) -> String {
-    text.replace('\\', r"\\")
-        .replace('"', "\\\"")
-        .replace('\n', r"\n")
+pub(super) fn escape(text: &str) -> Cow<'_, str> {
+    if !text.bytes().any(|byte| b"\\\"\n".contains(&byte)) {
+        return text.into();
+    }
+    let escaped = text.replace('\\', r"\\").replace('"', "\\\"");
+    escaped.replace('\n', r"\n").into()
 }
 
 /// Whole numbers are written `1` and not `1.0`, as in the plain text format: Prometheus 2 stores
 /// `le` and `quantile` as they come, and dashboards select on them.
-fn number(value: f64) -> String {
+pub(super) fn number(value: f64) -> String {
     match value {
         f64::INFINITY => "+Inf".to_owned(),
         f64::NEG_INFINITY => "-Inf".to_owned(),
