@@ -10,7 +10,7 @@ LONG_SWEEP := any_write_of_a_replacement
 SHELL_SCRIPTS := .ci/run .ci/tools .ci/generate
 PYTHON := $(WINDLASS_TOOLS)/venv/bin/python
 
-.PHONY: help demo test test-scheduler bench-burst bench-planning bench-consolidation test-reference test-replacement test-autoscaler chaos build tools lint generate
+.PHONY: help demo test test-scheduler bench-burst bench-scale bench-rounds bench-roll bench-planning bench-consolidation test-reference test-replacement test-autoscaler chaos build tools lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,6 +47,18 @@ test-scheduler: ## Judge generated plans with the real scheduler, for SEEDS (0..
 bench-burst: build ## Create and remove 1,000 simulated nodes and count the calls; takes BENCH_FLAGS
 	@.ci/tools control-plane
 	$(TARGET)/release/windlass-sim bench burst $(BENCH_FLAGS)
+
+bench-scale: build ## Measure memory and processor time at 1,000 nodes and 10,000 pods; takes BENCH_FLAGS
+	@.ci/tools control-plane
+	$(TARGET)/release/windlass-sim bench scale $(BENCH_FLAGS)
+
+bench-rounds: build ## Measure memory over ten rounds of 500 nodes up and down; takes BENCH_FLAGS
+	@.ci/tools control-plane
+	$(TARGET)/release/windlass-sim bench rounds $(BENCH_FLAGS)
+
+bench-roll: build ## Roll a new image through 1,000 simulated nodes; takes BENCH_FLAGS
+	@.ci/tools control-plane
+	$(TARGET)/release/windlass-sim bench roll $(BENCH_FLAGS)
 
 bench-planning: ## Time the planner and compare its bills; BENCH_FLAGS=--help lists the options
 	$(CARGO) bench --locked --workspace --bench planning -- $(BENCH_FLAGS)

@@ -146,6 +146,8 @@ pub struct CatalogConfig {
     pub usages: Option<PathBuf>,
     /// Replaces every size's zones. Empty makes a region without zones.
     pub zones: Option<Vec<String>>,
+    /// Adds this many invented successors of each size, each 1% dearer than the last.
+    pub successors: u8,
     /// Offers only these sizes, unless empty.
     pub only: Vec<String>,
     /// Sizes that are listed but restricted: in the given zones, or everywhere if none is given.

@@ -1,9 +1,16 @@
 //! Benchmarks of the real binary. Use release builds on an idle machine.
 
 mod burst;
+mod fleet;
+mod meter;
 mod roll;
+mod rounds;
+mod scale;
+mod weighty;
 
 use anyhow::Result;
+
+use self::fleet::await_fleet;
 
 #[derive(clap::Subcommand)]
 pub enum Bench {
@@ -11,6 +18,10 @@ pub enum Bench {
     Burst(burst::Args),
     /// Calls and time for a new node image to replace a fleet
     Roll(roll::Args),
+    /// The daemon's memory and processor time in a large cluster
+    Scale(scale::Args),
+    /// Its memory and series while a cluster grows from nothing and shrinks again, ten times
+    Rounds(rounds::Args),
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -23,5 +34,7 @@ pub async fn run(bench: Bench) -> Result<()> {
     match bench {
         Bench::Burst(args) => burst::run(args).await,
         Bench::Roll(args) => roll::run(args).await,
+        Bench::Scale(args) => scale::run(args).await,
+        Bench::Rounds(args) => rounds::run(args).await,
     }
 }

@@ -57,6 +57,7 @@ pub async fn run(args: Args) -> Result<()> {
     let bed = Testbed::with(args.binary.path()?, scenario).await?;
     let daemon = bed
         .daemon()
+        .uncharted()
         .env("IMAGE_REFRESH_INTERVAL", "30s")
         .start()
         .await?;

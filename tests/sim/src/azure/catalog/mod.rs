@@ -86,6 +86,18 @@ impl Size {
         })
     }
 
+    /// The same hardware, `step` times ten versions later.
+    fn successor(&self, step: u8) -> Self {
+        let (stem, version) = self.name.rsplit_once("_v").unwrap_or((&self.name, "1"));
+        Self {
+            name: format!("{stem}_v{step}{version}"),
+            price: self
+                .price
+                .map(|price| price * (1.0 + f64::from(step) / 100.0)),
+            ..self.clone()
+        }
+    }
+
     fn capability(&self, name: &str) -> &str {
         self.capabilities.get(name).map_or("", String::as_str)
     }
@@ -213,6 +225,10 @@ impl Catalog {
             );
             catalog.each_size(|size| size.price = prices[&size.name].as_f64());
         }
+        let successors: Vec<_> = (catalog.sizes.values())
+            .flat_map(|size| (1..=config.successors).map(|step| size.successor(step)))
+            .collect();
+        catalog.sizes.extend(by_name(successors));
         if let Some(path) = &config.images {
             catalog.images = Images::from_wire(&rows(path)?);
         }

@@ -7,12 +7,11 @@ mod report;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use http::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 
 use self::report::{Calls, Down, Figures, Rest, Up};
-use super::Output;
+use super::{Output, await_fleet};
 use crate::azure::{Fault, FaultKind, Operation, Step, Timings};
 use crate::harness::Binary;
 use crate::manifests::{class, on_demand, pod, pool};
@@ -96,7 +95,7 @@ pub async fn run(args: Args) -> Result<()> {
     scenario.azure.throttles.neighbour = args.neighbour;
 
     let bed = Testbed::with(args.binary.path()?, scenario.clone()).await?;
-    let daemon = bed.daemon().start().await?;
+    let daemon = bed.daemon().uncharted().start().await?;
     bed.apply([class("default", json!({}))]).await?;
     let mut bench = Bench {
         bed: &bed,
@@ -230,34 +229,8 @@ impl Bench<'_> {
         self.bed.apply(pools).await
     }
 
-    /// Waits for this many Ready claims and no others. Listing thousands of them would load the
-    /// API server, so that waits until a cheaper look finds nothing left to do.
     async fn await_fleet(&self, size: usize) -> Result<()> {
-        let left = match size {
-            0 => "/apis/karpenter.sh/v1/nodeclaims?limit=1",
-            _ => "/api/v1/nodes?limit=1&labelSelector=!karpenter.sh/initialized",
-        };
-        let deadline = self.bed.azure.elapsed() + self.patience();
-        loop {
-            self.daemon.ensure_running()?;
-            let machines = self.bed.azure.machines();
-            if machines.len() == size && machines.iter().all(|machine| machine.running) {
-                let left = self
-                    .bed
-                    .kube
-                    .send(Method::GET, left, "application/json", &Value::Null)
-                    .await?;
-                if left.items("/items").is_empty() && self.bed.has_claims(size).await.is_ok() {
-                    return Ok(());
-                }
-            }
-            ensure!(
-                self.bed.azure.elapsed() < deadline,
-                "no fleet of {size} within {:?}",
-                self.patience()
-            );
-            sleep(Duration::from_millis(500 + self.nodes as u64 / 2)).await;
-        }
+        await_fleet(self.bed, &self.daemon, size, self.patience()).await
     }
 
     async fn warm_up(&self) {
