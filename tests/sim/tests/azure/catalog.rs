@@ -65,7 +65,7 @@ async fn prices_are_filtered_and_paged_among_rows_to_drop() {
         .unwrap();
     assert_eq!(
         (&first["Count"], &second["Count"], &second["NextPageLink"]),
-        (&json!(3), &json!(2), &Value::Null)
+        (&json!(3), &json!(3), &Value::Null)
     );
     assert!(text(&first["Items"][0]["productName"]).ends_with(" Windows"));
     let row = |index: usize| {

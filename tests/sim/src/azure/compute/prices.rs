@@ -64,23 +64,27 @@ fn rows(size: &Size, region: &str) -> Vec<Value> {
     };
     let licence = 0.046 * size.vcpus() as f64;
     let short = size.name.trim_start_matches("Standard_").replace('_', " ");
+    let series = format!("Virtual Machines {} Series", size.family);
+    let windows = format!("{series} Windows");
+    let cloud_services = format!("{} Series Cloud Services", size.family);
     let kinds = [
-        (" Windows", "", "Consumption", linux + licence),
-        ("", "", "Consumption", linux),
-        ("", " Spot", "Consumption", spot),
-        ("", " Low Priority", "Consumption", spot * 0.9),
-        (" Windows", " Spot", "Consumption", spot + licence * 0.2),
-        ("", "", "Reservation", linux * 5256.0),
+        (&windows, "", "Consumption", linux + licence),
+        (&series, "", "Consumption", linux),
+        (&series, " Spot", "Consumption", spot),
+        (&series, " Low Priority", "Consumption", spot * 0.9),
+        (&windows, " Spot", "Consumption", spot + licence * 0.2),
+        (&cloud_services, "", "Consumption", linux + licence),
+        (&series, "", "Reservation", linux * 5256.0),
     ];
     let offered = kinds
         .into_iter()
         .filter(|(_, priority, ..)| priority.is_empty() || size.has("LowPriorityCapable"));
     offered
-        .map(|(system, priority, kind, price)| {
+        .map(|(product, priority, kind, price)| {
             json!({
                 "currencyCode": "USD", "tierMinimumUnits": 0.0, "retailPrice": price, "unitPrice": price,
                 "armRegionName": region, "armSkuName": size.name, "effectiveStartDate": "2026-06-01T00:00:00Z",
-                "productName": format!("Virtual Machines {} Series{system}", size.family),
+                "productName": product,
                 "skuName": format!("{short}{priority}"), "meterName": format!("{short}{priority}"),
                 "serviceName": "Virtual Machines", "serviceFamily": "Compute",
                 "unitOfMeasure": "1 Hour", "type": kind, "isPrimaryMeterRegion": true,
