@@ -55,10 +55,12 @@ autoscaler:
   plaintext: false
   leaseName: windlass-autoscaler
 
-# Karpenter's own Lease, so that the two never act at once.
+# Karpenter's own Lease, which keeps the two apart unless Karpenter has leader election off.
 lease:
   namespace: kube-system
   name: karpenter-leader-election
+  # Gives renewals the API server's priority for leader election, so that load does not cost the Lease.
+  flowSchema: true
 
 replicas: 2
 priorityClassName: system-cluster-critical

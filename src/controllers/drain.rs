@@ -119,7 +119,7 @@ impl Draining {
                     self.evicted.insert(pod.uid.clone());
                 }
                 Err((Some(404 | 409), _)) => {}
-                Err((Some(429), _)) => {
+                Err((_, error)) if is_budgets_refusal(error) => {
                     eviction(Eviction::Blocked);
                     refusals.push(format!(
                         "a PodDisruptionBudget allows no eviction of pod {}",
@@ -134,6 +134,15 @@ impl Draining {
         }
         self.refused = (!refusals.is_empty()).then(|| (Instant::now() + AFTER_REFUSAL, refusals));
     }
+}
+
+/// A busy API server and admission webhooks answer 429 too. Only a budget is named as the cause.
+fn is_budgets_refusal(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else {
+        return false;
+    };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    status.code == 429 && causes.any(|cause| cause.reason == "DisruptionBudget")
 }
 
 /// The volumes that are still attached to a drained Node, if any.
@@ -230,4 +239,21 @@ async fn delete(ctx: &Context, pod: &Pod, grace: Duration) -> anyhow::Result<()>
 
 fn api(ctx: &Context, pod: &Pod) -> Api<core::Pod> {
     Api::namespaced(ctx.client.clone(), pod.namespace())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_429_that_names_a_budget_is_blamed_on_one() {
+        let refusal = |details| {
+            let status = json!({"code": 429, "reason": "TooManyRequests", "details": details});
+            kube::Error::Api(serde_json::from_value(status).unwrap())
+        };
+        let budget = json!({"causes": [{"reason": "DisruptionBudget", "message": "needs 1"}]});
+        assert!(is_budgets_refusal(&refusal(budget)));
+        let busy = json!({"retryAfterSeconds": 1});
+        assert!(!is_budgets_refusal(&refusal(busy)));
+    }
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use governor::{Quota, RateLimiter};
-use http::{Method, Request};
+use http::{Method, Request, Response};
+use kube::client::retry::RetryPolicy;
 use kube::client::{Body, ClientBuilder};
 use kube::{Client, Config};
 use tower::BoxError;
 use tower::filter::AsyncFilterLayer;
+use tower::retry::{Policy, RetryLayer};
 
 use crate::arm::Fence;
 
@@ -32,7 +34,7 @@ pub struct Settings {
 pub struct Clients {
     /// For the Lease alone, which must be written while the fence is closed and never queue.
     pub lease: Client,
-    /// Its writes are paced, and refused unless the fence is open.
+    /// Its writes are paced, sent once, and refused unless the fence is open.
     pub fenced: Client,
 }
 
@@ -58,6 +60,7 @@ pub async fn connect(settings: &Settings, fence: Fence) -> anyhow::Result<Client
         }
     };
     let guarded = tower::ServiceBuilder::new()
+        .layer(RetryLayer::new(RepeatReads::default()))
         .layer(AsyncFilterLayer::new(guard))
         .buffer(1024)
         .into_inner();
@@ -67,4 +70,88 @@ pub async fn connect(settings: &Settings, fence: Fence) -> anyhow::Result<Client
             .with_layer(&guarded)
             .build(),
     })
+}
+
+/// Repeats a read that a busy API server turned away, no sooner than it asks. kube starts a list
+/// again from its first page after any error, so under load a long one might never end.
+///
+/// A watch is not repeated here: its refusal is how the view is known to be stale.
+#[derive(Clone)]
+struct RepeatReads(RetryPolicy);
+
+impl Default for RepeatReads {
+    fn default() -> Self {
+        let (first, longest) = (Duration::from_millis(250), Duration::from_secs(2));
+        Self(RetryPolicy::new(first, longest, 4, true).expect("the first wait is the shorter"))
+    }
+}
+
+impl<B> Policy<Request<Body>, Response<B>, BoxError> for RepeatReads {
+    type Future = tokio::time::Sleep;
+
+    fn retry(
+        &mut self,
+        request: &mut Request<Body>,
+        result: &mut Result<Response<B>, BoxError>,
+    ) -> Option<Self::Future> {
+        self.0.retry(request, result)
+    }
+
+    fn clone_request(&mut self, request: &Request<Body>) -> Option<Request<Body>> {
+        let mut query = request.uri().query().unwrap_or_default().split('&');
+        if request.method() != Method::GET || query.any(|pair| pair == "watch=true") {
+            return None;
+        }
+        Policy::<_, Response<B>, BoxError>::clone_request(&mut self.0, request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+    use kube::Api;
+    use parking_lot::Mutex;
+    use tokio::time::Instant;
+    use tower::Layer;
+
+    use super::*;
+
+    /// Pods on a server that answers its first `refusals` requests as API Priority and Fairness
+    /// does, and the times of the requests.
+    fn busy(refusals: usize) -> (Api<Pod>, Arc<Mutex<Vec<Instant>>>) {
+        let times = Arc::new(Mutex::new(Vec::new()));
+        let seen = times.clone();
+        let server = tower::service_fn(move |_: Request<Body>| {
+            seen.lock().push(Instant::now());
+            let (status, body) = match seen.lock().len() <= refusals {
+                true => (429, "Too many requests, please try again later."),
+                false => (200, r#"{"metadata": {}, "items": []}"#),
+            };
+            let reply = Response::builder().status(status).header("retry-after", 8);
+            let reply = reply.body(Body::from(body.as_bytes().to_vec()));
+            std::future::ready(reply.map_err(BoxError::from))
+        });
+        let service = RetryLayer::new(RepeatReads::default()).layer(server);
+        (Api::default_namespaced(Client::new(service, "a")), times)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_page_that_a_busy_server_refuses_is_asked_for_again_when_it_says() {
+        let (pods, times) = busy(1);
+        pods.list(&Default::default()).await.unwrap();
+        let times = times.lock().clone();
+        assert_eq!(times[1] - times[0], Duration::from_secs(8));
+
+        let (pods, times) = busy(usize::MAX);
+        assert!(pods.list(&Default::default()).await.is_err());
+        assert_eq!(times.lock().len(), 5);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_or_a_watch_is_sent_once() {
+        let (pods, times) = busy(usize::MAX);
+        assert!(pods.evict("web", &Default::default()).await.is_err());
+        assert!(pods.watch(&Default::default(), "1").await.is_err());
+        assert_eq!(times.lock().len(), 2);
+    }
 }

@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Value, json};
 use windlass_sim::kube_api::documents;
 use windlass_sim::manifests::pool;
-use windlass_sim::{Object, Scenario, Testbed, tools};
+use windlass_sim::{Object, Scenario, Testbed, tools, wait};
 
 use crate::WINDLASS;
 
@@ -44,6 +44,30 @@ async fn in_pod(bed: &Testbed, args: &[&str]) -> Result<String> {
         .env("KUBECONFIG", path)
         .env("SYSTEM_NAMESPACE", "windlass");
     tools::output(command).await
+}
+
+/// The API server says in each reply which FlowSchema the request fell under.
+async fn check_lease_priority(bed: &Testbed) -> Result<()> {
+    let file = kube::config::Kubeconfig::read_from(bed.dir.join("pod.kubeconfig"))?;
+    let config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await?;
+    let client = kube::Client::try_from(config)?;
+    let schema = bed.kube.get("flowschemas", "windlass-lease").await?;
+    let lease =
+        "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/karpenter-leader-election";
+    wait::until(
+        "the Lease to be read under the chart's FlowSchema",
+        async || {
+            let request = http::Request::get(lease).body(kube::client::Body::empty())?;
+            let reply = client.send(request).await?;
+            let matched = reply.headers().get("x-kubernetes-pf-flowschema-uid");
+            ensure!(
+                matched.is_some_and(|uid| uid == schema.text("/metadata/uid")),
+                "{matched:?}"
+            );
+            Ok(())
+        },
+    )
+    .await
 }
 
 async fn check_rendering(bed: &Testbed) -> Result<()> {
@@ -118,6 +142,7 @@ async fn the_chart_installs_upgrades_its_crds_and_leaves_them_behind() -> Result
             .contains("OK    kubernetes-permissions")
     );
     ensure!(in_pod(&bed, &["status"]).await?.contains("kept"));
+    check_lease_priority(&bed).await?;
     let may = async |verb, resource| {
         let spec = json!({"user": "system:serviceaccount:windlass:windlass", "resourceAttributes": {"verb": verb, "resource": resource}});
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
