@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use windlass_sim::azure::{Credential, Fault, FaultKind};
+use windlass_sim::azure::{Credential, Fault, FaultKind, Operation};
 use windlass_sim::manifests::{class, pool};
-use windlass_sim::{Scenario, Testbed};
+use windlass_sim::{Scenario, Testbed, wait};
 
 use crate::WINDLASS;
 
@@ -18,6 +18,11 @@ async fn a_secret_and_a_managed_identity_work_and_outlive_a_revoked_token() -> R
         bed.azure.add_fault(Fault {
             writes: Some(true),
             ..Fault::new(FaultKind::ExpiredToken).count(1)
+        });
+        // As under the roles of the install guide.
+        bed.azure.add_fault(Fault {
+            operation: Some(Operation::ListVms),
+            ..Fault::new(FaultKind::Denied)
         });
         let daemon = bed
             .daemon()
@@ -36,6 +41,17 @@ async fn a_secret_and_a_managed_identity_work_and_outlive_a_revoked_token() -> R
             "{} tokens",
             bed.azure.token_requests()
         );
+
+        wait::until("the look for plain VMs to be refused", async || {
+            let metrics = daemon.metrics().await?;
+            let refused = [("operation", "read_vms"), ("outcome", "forbidden")];
+            ensure!(metrics.sum("windlass_azure_requests_total", &refused) > 0.0);
+            Ok(())
+        })
+        .await?;
+        let denied = [("reason", "PermissionDenied")];
+        let metrics = daemon.metrics().await?;
+        ensure!(metrics.sum("windlass_azure_access_failing", &denied) == 0.0);
 
         let help = windlass_sim::tools::output(bed.windlass(&["run", "--help"])).await?;
         let shown = [daemon.log(), daemon.metrics().await?.text, help].concat();
