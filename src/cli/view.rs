@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Event};
@@ -18,6 +18,7 @@ use crate::autoscaler;
 use crate::cluster::Cluster;
 use crate::controllers::events::COMPONENT;
 use crate::controllers::memory::{CONFIG_MAP, Remembered};
+use crate::controllers::write::status_code;
 use crate::plan::Snapshot;
 use crate::plan::model::Pod;
 
@@ -104,6 +105,10 @@ impl Source {
         } else {
             probe.map(Some)
         };
+        ensure!(
+            probe.as_ref().err().and_then(status_code) != Some(404),
+            "the cluster has no NodePool CRD; `windlass doctor` says what is missing"
+        );
         let machines = probe
             .context("listing NodePools; `windlass doctor` checks the cluster and the CRDs")?
             .is_some();

@@ -25,7 +25,7 @@ pub struct Settings {
     /// Act without holding a Lease. Only safe with exactly one replica
     #[arg(long, env, default_value_t = false, action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     pub disable_leader_election: bool,
-    /// The Lease's name. The default is Karpenter's, so that the two never act at once
+    /// The Lease's name. The default is Karpenter's, so that the two never act at once while both hold elections
     #[arg(long, env, default_value = "karpenter-leader-election")]
     pub leader_election_name: String,
     /// The Lease's namespace

@@ -136,6 +136,12 @@ impl fmt::Display for Requirement {
 pub struct Requirements(pub Vec<Requirement>);
 
 impl Requirements {
+    /// Whether only a node outside every pool can meet them.
+    pub fn excludes_pools(&self) -> bool {
+        self.iter()
+            .any(|it| it.key == labels::NODEPOOL && it.test == Test::DoesNotExist)
+    }
+
     /// What a pool or a claim asks of a node.
     pub fn from_spec(spec: &[crate::api::Requirement]) -> Self {
         spec.iter()

@@ -5,8 +5,9 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{Api, PostParams};
-use kube::{Client, Resource};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, ListParams, PostParams};
+use kube::{Client, Resource, ResourceExt};
 
 use super::{Checks, Finding, Problem};
 use crate::api::{AksNodeClass, NodeClaim, NodePool};
@@ -73,6 +74,9 @@ pub(super) async fn check(settings: &Settings) -> Checks {
             .run("kubernetes-permissions", permissions(&client, settings))
             .await;
         checks.run("leader", leader(&client, settings)).await;
+        if settings.parts.enable_machines && !settings.dry_run {
+            checks.run("karpenter", karpenter(&client)).await;
+        }
     }
     checks
 }
@@ -234,5 +238,30 @@ async fn leader(client: &Client, settings: &Settings) -> Finding {
             "If windlass is installed, see docs/runbooks/WindlassNoLeader.md.",
         )
         .mild()),
+    }
+}
+
+/// The Azure provider's template of values turns election off, and the shared Lease then keeps
+/// nothing apart.
+async fn karpenter(client: &Client) -> Finding {
+    let its = ListParams::default()
+        .labels("app.kubernetes.io/name=karpenter")
+        .fields("status.phase!=Succeeded,status.phase!=Failed");
+    let pods = Api::<Pod>::all(client.clone()).list(&its).await;
+    let pods = pods.map_err(|error| Problem::new(error, UPGRADE).mild())?;
+    let unelected = pods.iter().find(|pod| {
+        let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+        let mut env = containers.flat_map(|container| container.env.iter().flatten());
+        env.any(|it| it.name == "DISABLE_LEADER_ELECTION" && it.value.as_deref() == Some("true"))
+    });
+    match unelected {
+        None => Ok(("no Karpenter pod has leader election off".into(), ())),
+        Some(pod) => Err(Problem::new(
+            format!(
+                "Karpenter ({}) has leader election off, so it would act beside windlass",
+                pod.name_any()
+            ),
+            "Scale Karpenter's Deployment to 0: docs/migrate.md.",
+        )),
     }
 }

@@ -13,6 +13,7 @@ use crate::cli::view::{Note, Prospect, View};
 use crate::plan::disruption::standing;
 use crate::plan::lifecycle::stage;
 use crate::plan::model::{self, Node, Pod};
+use crate::plan::requirements::Requirements;
 use crate::telemetry::lifecycle::{self, phases};
 use crate::telemetry::state::Phase;
 
@@ -101,7 +102,12 @@ fn pod(view: &View, pod: &Pod, out: &mut Explanation) {
         return;
     };
     let waited = span(since, view.now);
+    let mut terms = pod.shape.node_terms.iter();
+    let opts_out = terms.all(Requirements::excludes_pools);
     let outlook = match view.prospect(pod) {
+        Prospect::Undecided if opts_out => {
+            "It asks for a node outside every NodePool, so windlass launches none.".into()
+        }
         Prospect::Claim(found) => {
             claim(view, found, out);
             format!("Its NodeClaim {}", out.summary)

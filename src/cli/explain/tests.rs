@@ -74,6 +74,20 @@ fn no_reason_is_made_up_for_a_pod_without_events() {
 }
 
 #[test]
+fn a_pod_that_shuns_every_pool_is_told_so() {
+    let mut view = view(&[]);
+    let shuns = json!({"key": "karpenter.sh/nodepool", "operator": "DoesNotExist"});
+    let required = json!({"nodeSelectorTerms": [{"matchExpressions": [shuns]}]});
+    let affinity =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
+    let pod = json!({"spec": {"containers": [], "affinity": affinity}});
+    Arc::make_mut(&mut view.snapshot.pods[0]).shape =
+        Pod::from_api(&serde_json::from_value(pod).unwrap()).shape;
+    let summary = explain(&view, "pod/web").unwrap().summary;
+    assert!(summary.contains("outside every NodePool"), "{summary}");
+}
+
+#[test]
 fn what_does_not_exist_is_an_error_that_names_it() {
     for object in ["pod/x", "node/x", "nodeclaim.karpenter.sh/x", "NodePool/x"] {
         assert!(

@@ -326,11 +326,6 @@ impl<'a> Group<'a> {
 
     /// Whether it asks for a node outside every pool.
     pub fn opts_out(&self) -> bool {
-        let outside = |term: &Requirements| {
-            term.iter().any(|r| {
-                r.key == labels::NODEPOOL && r.test == crate::plan::requirements::Test::DoesNotExist
-            })
-        };
-        self.terms.iter().all(outside)
+        self.terms.iter().all(Requirements::excludes_pools)
     }
 }

@@ -59,8 +59,17 @@ async fn doctor_names_each_fault_with_its_remedy_and_changes_nothing() -> Result
         "spec": {"holderIdentity": "karpenter-6d9f-x_1", "leaseDurationSeconds": 600, "renewTime": renewed},
     })])
     .await?;
+    let env = json!([{"name": "DISABLE_LEADER_ELECTION", "value": "true"}]);
+    bed.apply([json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "karpenter-1", "labels": {"app.kubernetes.io/name": "karpenter"}},
+        "spec": {"containers": [{"name": "controller", "image": "karpenter", "env": env}]},
+    })])
+    .await?;
     let (found, success) = complaints(&bed).await?;
     let expected = [
+        ("fail karpenter", "(karpenter-1) has leader election off"),
         ("fail crds", "NodePool"),
         ("fail leader", "scale Karpenter's Deployment to 0"),
         ("fail rival-provisioner", "--node-provisioning-mode Manual"),
