@@ -9,6 +9,8 @@ mod azure;
 mod catalog;
 mod cli;
 mod cluster;
+#[cfg(test)]
+mod compatibility;
 mod controllers;
 mod daemon;
 mod fleet;

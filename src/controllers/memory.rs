@@ -24,6 +24,8 @@ pub const CONFIG_MAP: &str = "windlass-state";
 const UNAVAILABLE: &str = "unavailable.json";
 const LEARNED: &str = "learned.json";
 const DISRUPTION: &str = "disruption.json";
+/// Kubernetes's limit for a ConfigMap.
+const MOST_BYTES: usize = 1 << 20;
 const RETRY: Duration = Duration::from_secs(2);
 
 /// The stored part.
@@ -35,8 +37,18 @@ pub struct Remembered {
 }
 
 impl Remembered {
-    /// A damaged entry reads as empty: it costs a failed create or an ill-fitting node to learn again.
     pub async fn fetch(api: &Api<ConfigMap>) -> anyhow::Result<Self> {
+        let stored = api
+            .get_opt(CONFIG_MAP)
+            .await
+            .with_context(|| format!("reading ConfigMap {CONFIG_MAP}"))?;
+        Ok(Self::decode(
+            &stored.and_then(|map| map.data).unwrap_or_default(),
+        ))
+    }
+
+    /// A damaged entry reads as empty: it costs a failed create or an ill-fitting node to learn again.
+    pub fn decode(data: &BTreeMap<String, String>) -> Self {
         fn entry<T: DeserializeOwned + Default>(data: &BTreeMap<String, String>, key: &str) -> T {
             let parsed = data.get(key).map(|text| serde_json::from_str(text));
             let warn = |error: &_| tracing::warn!(key, %error, "ignoring a damaged entry of the state ConfigMap");
@@ -44,16 +56,31 @@ impl Remembered {
                 .and_then(|parsed| parsed.inspect_err(warn).ok())
                 .unwrap_or_default()
         }
-        let stored = api
-            .get_opt(CONFIG_MAP)
-            .await
-            .with_context(|| format!("reading ConfigMap {CONFIG_MAP}"))?;
-        let data = stored.and_then(|map| map.data).unwrap_or_default();
-        Ok(Self {
-            unavailable: entry(&data, UNAVAILABLE),
-            learned: entry(&data, LEARNED),
-            disruption: entry(&data, DISRUPTION),
-        })
+        Self {
+            unavailable: entry(data, UNAVAILABLE),
+            learned: entry(data, LEARNED),
+            disruption: entry(data, DISRUPTION),
+        }
+    }
+
+    /// An entry for which there is no room is left out, lest the API server refuse them all. What
+    /// was learned comes last, as it has no bound and the running Nodes teach most of it again.
+    pub fn encode(&self) -> serde_json::Result<BTreeMap<String, String>> {
+        let (mut data, mut room) = (BTreeMap::new(), MOST_BYTES);
+        for (key, text) in [
+            (UNAVAILABLE, serde_json::to_string(&self.unavailable)?),
+            (DISRUPTION, serde_json::to_string(&self.disruption)?),
+            (LEARNED, serde_json::to_string(&self.learned)?),
+        ] {
+            match room.checked_sub(key.len() + text.len()) {
+                Some(left) => {
+                    room = left;
+                    data.insert(key.to_owned(), text);
+                }
+                None => tracing::warn!(key, "no room for an entry in the state ConfigMap"),
+            }
+        }
+        Ok(data)
     }
 
     async fn store(&self, api: &Api<ConfigMap>) -> anyhow::Result<()> {
@@ -61,11 +88,7 @@ impl Remembered {
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": { "name": CONFIG_MAP },
-            "data": {
-                UNAVAILABLE: serde_json::to_string(&self.unavailable)?,
-                LEARNED: serde_json::to_string(&self.learned)?,
-                DISRUPTION: serde_json::to_string(&self.disruption)?,
-            },
+            "data": self.encode()?,
         });
         api.patch(
             CONFIG_MAP,
@@ -146,5 +169,23 @@ pub(super) async fn save(ctx: Arc<Context>) -> anyhow::Result<()> {
                 tokio::time::sleep(RETRY).await;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_too_large_for_a_config_map_does_not_cost_the_others() {
+        let pools: BTreeMap<_, _> = (0..20_000)
+            .map(|n| (format!("{n:063}"), json!({})))
+            .collect();
+        let remembered = Remembered {
+            learned: serde_json::from_value(json!({"daemons": pools})).unwrap(),
+            ..Remembered::default()
+        };
+        let data = remembered.encode().unwrap();
+        assert_eq!(Vec::from_iter(data.keys()), [DISRUPTION, UNAVAILABLE]);
     }
 }

@@ -92,3 +92,17 @@ impl Nominations {
         self.0.get(uid)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn planned_pods_are_spelt_the_same_from_release_to_release() {
+        let pod = json!({"metadata": {"uid": "6f1c2a34-0d5e-4b7a-9c88-1e2f3a4b5c6d"}});
+        let pod = Arc::new(Pod::from_api(&from_value(pod).unwrap()));
+        assert_eq!(spell(&[pod.clone(), pod]), "aeeeeb,aeeeeb");
+    }
+}

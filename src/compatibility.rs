@@ -1,0 +1,162 @@
+//! Literal samples of what windlass stores, which every later release must read whole.
+//!
+//! Never edit a sample to make a test pass: clusters hold that form. Add one for each new form, and
+//! a migration for the old. Drift hashes, machine names and pod digests are pinned where they are made.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, from_value, json};
+
+use crate::api::record::{self, Record};
+use crate::api::{CapacityType, NodeClaim, OfferingKey, Reason, Zone};
+use crate::autoscaler::GroupStatus;
+use crate::controllers::memory::Remembered;
+use crate::plan::disruption::Method;
+use crate::plan::disruption::hold::{Hold, Why};
+use crate::plan::machine::Applied;
+use crate::plan::pool::Intent;
+
+const TIME: &str = "2026-12-01T10:00:00.25Z";
+
+/// Fails unless all of `sample` is in `again`, which may have more fields.
+#[track_caller]
+fn assert_kept(sample: &Value, again: &Value) {
+    match (sample, again) {
+        (Value::Object(fields), Value::Object(kept)) => {
+            for (name, field) in fields {
+                assert!(kept.contains_key(name), "{name} is lost from {sample}");
+                assert_kept(field, &kept[name]);
+            }
+        }
+        (Value::Array(items), Value::Array(kept)) if items.len() == kept.len() => {
+            for (item, kept) in items.iter().zip(kept) {
+                assert_kept(item, kept);
+            }
+        }
+        _ => assert_eq!(sample, again),
+    }
+}
+
+#[track_caller]
+fn assert_read_whole<T: Serialize + DeserializeOwned>(sample: Value) {
+    assert_kept(&sample, &json!(from_value::<T>(sample.clone()).unwrap()));
+}
+
+fn annotated(key: &str, text: impl ToString) -> NodeClaim {
+    let mut claim = NodeClaim::default();
+    claim.annotations_mut().insert(key.into(), text.to_string());
+    claim
+}
+
+#[test]
+fn a_claims_annotations_are_read_whole() {
+    let sample = json!({
+        "requested": TIME, "planning": TIME, "prepared": TIME, "sent": TIME, "accepted": TIME,
+        "registered": TIME, "initialized": TIME, "drained": TIME,
+        "readyVerdict": "InTime", "removalVerdict": "Late", "price": 0.192,
+        "failure": {"reason": "SKUNotAvailable", "message": "sold out", "code": "SkuNotAvailable"},
+        "removal": {"reason": "Drifted", "message": "a new image"},
+    });
+    let claim = annotated("windlass.dev/record", &sample);
+    assert_kept(&sample, &json!(Record::read(claim.annotations())));
+
+    let sample = json!({"reason": "NothingCheaper", "message": "no cheaper node fits"});
+    let claim = annotated("windlass.dev/hold", &sample);
+    assert_kept(&sample, &json!(Hold::stored_on(&claim)));
+
+    let sample = json!({"digest": "0123456789abcdef", "keys": ["team"]});
+    let claim = annotated("windlass.dev/tags", &sample);
+    assert_kept(&sample, &json!(Applied::stored_on(&claim)));
+
+    for (text, zone, capacity_type) in [
+        ("Standard_D4s_v5/2/spot", 2, CapacityType::Spot),
+        ("Standard_D4s_v5/0/on-demand", 0, CapacityType::OnDemand),
+    ] {
+        let claim = annotated("windlass.dev/offering", text);
+        let stored = claim.annotation(record::OFFERING).unwrap();
+        let offering = OfferingKey::new("Standard_D4s_v5", Zone(zone), capacity_type);
+        assert_eq!(stored.parse().ok(), Some(offering));
+    }
+}
+
+#[test]
+fn the_state_config_map_is_read_whole() {
+    let tried = json!({"size": "Standard_D4s_v5", "zone": 1, "capacityType": "on-demand"});
+    let mark = |sizes, zones, capacity_type| {
+        json!({
+            "sizes": sizes, "zones": zones, "capacityType": capacity_type, "tried": tried,
+            "reason": "AllocationFailure", "code": "AllocationFailed", "until": TIME,
+        })
+    };
+    let family = json!({"family": {"family": "standarddsv5family", "fromVcpus": 4}});
+    let room = json!({"cpu": "3860m", "memory": "13Gi", "pods": "110"});
+    let daemons = json!({"unforeseen": ["kube-system/agent"], "staticPods": {"cpu": "100m"}});
+    let party =
+        json!({"claim": "a", "node": "n", "pool": "p", "size": "Standard_D4s_v5", "hourly": 0.192});
+    let samples = json!({
+        "unavailable.json": [
+            mark(json!({"one": "Standard_D4s_v5"}), json!({"one": 1}), json!(null)),
+            mark(family, json!("zonal"), json!("on-demand")),
+            mark(json!("all"), json!("all"), json!("spot")),
+        ],
+        "learned.json": {
+            "rooms": {"51c0e2942c149cce": {"Standard_D4s_v5": {"capacity": room, "allocatable": room}}},
+            "daemons": {"general": {"Standard_D4s_v5": daemons}},
+        },
+        "disruption.json": {
+            "strikes": {"default/web": {"at": TIME, "until": TIME, "why": "stranded"}},
+            "stops": {"general": {"goal": "0123456789abcdef", "until": TIME, "why": "drifted"}},
+            "reports": [{
+                "method": "Single", "why": "cheaper", "decided": TIME,
+                "leaving": [party], "arriving": [party], "pods": [["default/web-1", "n"]],
+            }],
+        },
+    });
+    let samples = samples.as_object().unwrap();
+    let data: BTreeMap<_, _> = samples
+        .iter()
+        .map(|(key, sample)| (key.clone(), sample.to_string()))
+        .collect();
+    let again = Remembered::decode(&data).encode().unwrap();
+    for (key, sample) in samples {
+        assert_kept(sample, &serde_json::from_str(&again[key]).unwrap());
+    }
+}
+
+#[test]
+fn the_autoscaler_config_map_is_read_whole() {
+    assert_read_whole::<Intent>(json!({
+        "goals": {"standard_d4s_v5": {"machines": 3, "tickets": [7, 8]}},
+        "deleting": ["aks-web-12345678-vmss000001"],
+        "since": TIME,
+    }));
+    assert_read_whole::<Vec<GroupStatus>>(json!([{
+        "id": "web", "min": 1, "max": 9, "target": 5, "running": 3, "creating": 2, "failed": 1,
+        "deleting": 1, "refusal": "stopped", "error": "throttled", "pendingSince": TIME,
+    }]));
+}
+
+/// One unknown word makes its whole record unreadable.
+#[test]
+fn every_stored_word_is_still_known() {
+    let words = |text: &str| json!(Vec::from_iter(text.split_whitespace()));
+    assert_read_whole::<Vec<Reason>>(words(
+        "SubscriptionQuotaReached RegionalQuotaReached SKUNotAvailable ZonalAllocationFailure
+         AllocationFailure OverconstrainedZonalAllocationFailure OverconstrainedAllocationFailure
+         ZoneNotSupported SubnetFull Throttled CredentialRejected PermissionDenied AzureUnavailable
+         CreateInstanceFailed MachineNameTaken RivalProvisioner LaunchesSuspended
+         NoCompatibleInstanceTypes LimitsExceeded NodeClassNotReady InstanceTypeResolutionFailed
+         AwaitingAzure NodeNotFound MultipleNodesFound NodeNotReady StartupTaintsExist
+         KnownEphemeralTaintsExist ResourceNotRegistered LaunchTimeout RegistrationTimeout
+         InitializationTimeout Draining AwaitingVolumeDetachment TerminationGracePeriodElapsed
+         Deleted Empty Underutilized Drifted Expired Unhealthy SpotEviction ScaledIn MachineGone",
+    ));
+    assert_read_whole::<Vec<Why>>(words(
+        "PodsDoNotFit NothingCheaper SpotToSpot NotWorthwhile MoveUndone MoveDidNotDeliver
+         ReplacementsDrift LaunchesSuspended",
+    ));
+    assert_read_whole::<Vec<Method>>(words("Empty Single Multi Drift"));
+    assert_read_whole::<Vec<record::Verdict>>(words("InTime Late Failed"));
+}
