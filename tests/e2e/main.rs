@@ -13,6 +13,7 @@ mod installer;
 mod launch;
 mod leadership;
 mod main_job;
+mod manual;
 mod observability;
 mod plan;
 mod pools;
