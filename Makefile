@@ -6,14 +6,15 @@ export WINDLASS_TOOLS
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 TEST_TOOLS := control-plane kubectl helm prometheus python
+SMALL_TESTS := $(basename $(notdir $(wildcard tests/*.rs tests/sim/tests/*)))
 LONG_SWEEP := any_write_of_a_replacement
 SHELL_SCRIPTS := .ci/run .ci/tools .ci/generate
 PYTHON := $(WINDLASS_TOOLS)/venv/bin/python
 
-.PHONY: help demo test test-scheduler bench-burst bench-scale bench-rounds bench-roll bench-planning bench-consolidation test-reference test-replacement test-autoscaler chaos build tools lint generate
+.PHONY: help demo test test-e2e test-unit test-scheduler bench-burst bench-scale bench-rounds bench-roll bench-planning bench-consolidation test-reference test-replacement test-autoscaler chaos build tools lint generate
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: ## Watch windlass scale a simulated cluster up and down; KEEP=1 leaves it running
 	@.ci/tools control-plane $(if $(KEEP),kubectl prometheus)
@@ -21,9 +22,19 @@ demo: ## Watch windlass scale a simulated cluster up and down; KEEP=1 leaves it 
 	@$(TARGET)/debug/windlass-sim demo $(if $(KEEP),--keep)
 
 test: tools ## Run every test, end-to-end tests included
-	$(CARGO) test --locked --workspace
-	.ci/generate $(TARGET)/debug/windlass --check
-	$(WINDLASS_TOOLS)/bin/promtool test rules alerts/tests.yaml
+	$(CARGO) test --locked --workspace --no-run
+	@$(MAKE) --no-print-directory --jobs=2 test-e2e test-unit
+
+# Each test gets a thread at once; the harness decides how many clusters run.
+test-e2e: tools ## Run the end-to-end tests alone; ONLY=WORD picks some by name
+	$(CARGO) test --locked --workspace --test e2e -- --test-threads=128 $(ONLY)
+
+# These have few deadlines, so they take the time that the clusters leave.
+test-unit: tools ## Run all the other tests
+	nice $(CARGO) test --locked --workspace --quiet --lib --bins $(SMALL_TESTS:%=--test %)
+	nice $(CARGO) test --locked --workspace --quiet --doc
+	nice .ci/generate $(TARGET)/debug/windlass --check
+	GOGC=800 nice $(WINDLASS_TOOLS)/bin/promtool test rules alerts/tests.yaml
 
 test-reference: tools ## Run the tests that read the reference material beside the repository
 	$(CARGO) test --locked --workspace --test reference -- --skip $(LONG_SWEEP)
@@ -77,9 +88,10 @@ generate: ## Write the rules, boards, metric reference and the chart's copies fr
 	$(CARGO) build --locked --workspace --bins
 	.ci/generate $(TARGET)/debug/windlass
 
-lint: ## Check formatting, and run the linters
-	@.ci/tools shellcheck python
+lint: ## Check formatting and dependencies, and run the linters
+	@.ci/tools shellcheck cargo-deny python
 	$(CARGO) fmt --all --check
+	$(WINDLASS_TOOLS)/bin/cargo-deny --locked --workspace check --config .ci/deny.toml bans licenses sources
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) clippy --locked --workspace --test reference --test autoscaler -- -D warnings
 	$(WINDLASS_TOOLS)/bin/shellcheck $(SHELL_SCRIPTS)

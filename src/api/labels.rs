@@ -53,47 +53,24 @@ pub const AKS_DOMAIN: &str = "kubernetes.azure.com";
 /// Unprefixed keys that AKS sets itself.
 pub const AKS_LEGACY: [&str; 4] = ["agentpool", "storageprofile", "storagetier", "accelerator"];
 
-/// The domains that users may not invent keys in, each with the keys they may use.
-pub(super) const RESERVED_DOMAINS: [(&str, &[&str]); 3] = [
-    ("karpenter.sh", &[CAPACITY_TYPE, NODEPOOL]),
-    (
-        "karpenter.azure.com",
-        &[
-            NODECLASS,
-            SKU_NAME,
-            SKU_FAMILY,
-            SKU_SERIES,
-            SKU_VERSION,
-            SKU_CPU,
-            SKU_MEMORY,
-            SKU_GPU_COUNT,
-            SKU_GPU_NAME,
-            SKU_GPU_MANUFACTURER,
-            SKU_ACCELERATED_NETWORKING,
-            SKU_PREMIUM_STORAGE,
-            SKU_EPHEMERAL_OS_MAX_SIZE,
-            SKU_ULTRA_SSD,
-            PLACEMENT_SCOPE,
-        ],
-    ),
-    (
-        AKS_DOMAIN,
-        &[
-            AKS_MODE,
-            AKS_SCALE_SET_PRIORITY,
-            AKS_PRIORITY,
-            AKS_FIPS,
-            AKS_OS_SKU,
-            AKS_CLUSTER,
-            AKS_SKU_CPU,
-            AKS_SKU_MEMORY,
-            AKS_EBPF_DATAPLANE,
-            "kubernetes.azure.com/ebpf-host-routing",
-            "kubernetes.azure.com/network-policy",
-            "kubernetes.azure.com/hostedvm",
-        ],
-    ),
-];
+/// The domains that users may not invent keys in.
+pub(super) const RESERVED_DOMAINS: [&str; 3] = ["karpenter.sh", "karpenter.azure.com", AKS_DOMAIN];
+
+/// The keys of a reserved domain that users may use.
+pub(super) fn open_keys(reserved: &str) -> impl Iterator<Item = &'static str> {
+    let others = [
+        NODEPOOL,
+        AKS_EBPF_DATAPLANE,
+        "kubernetes.azure.com/ebpf-host-routing",
+        "kubernetes.azure.com/network-policy",
+        "kubernetes.azure.com/hostedvm",
+    ];
+    [NODECLASS]
+        .into_iter()
+        .chain(WELL_KNOWN)
+        .chain(others)
+        .filter(move |key| domain(key) == reserved && *key != SKU_HYPERV_GENERATION)
+}
 
 /// Older spellings, each with the key it stands for.
 pub const ALIASES: [(&str, &str); 6] = [
@@ -157,9 +134,9 @@ pub fn is_restricted(key: &str) -> bool {
     key == NODEPOOL
         || key == HOSTNAME
         || AKS_LEGACY.contains(&key)
-        || RESERVED_DOMAINS
-            .iter()
-            .any(|(reserved, open)| domain(key).ends_with(reserved) && !open.contains(&key))
+        || RESERVED_DOMAINS.iter().any(|reserved| {
+            domain(key).ends_with(reserved) && open_keys(reserved).all(|open| open != key)
+        })
 }
 
 /// Every value of a label that has only a few.

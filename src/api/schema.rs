@@ -23,7 +23,8 @@ pub fn rule(rule: &str, message: &str) -> Value {
 /// The rules that keep users off reserved label keys. `apply` turns a test of the variable `key`
 /// into a rule; `also` lists further keys to refuse.
 pub fn label_key_rules(key: &str, also: &[&str], apply: fn(String) -> String) -> Vec<Value> {
-    let in_domains = labels::RESERVED_DOMAINS.iter().map(|(domain, open)| {
+    let in_domains = labels::RESERVED_DOMAINS.iter().map(|domain| {
+        let open: Vec<_> = labels::open_keys(domain).collect();
         let pattern = domain.replace('.', "[.]");
         let test = format!("{key} in {open:?} || !{key}.matches('^[^/]*{pattern}(/|$)')");
         rule(

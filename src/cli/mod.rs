@@ -41,7 +41,10 @@ enum Command {
     /// Print the reference of all settings, as Markdown
     Settings,
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command line of this process.

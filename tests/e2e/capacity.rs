@@ -161,8 +161,7 @@ async fn quota_is_read_ahead_and_scaling_resumes_when_it_is_raised() -> Result<(
 #[tokio::test]
 async fn what_is_sold_out_is_shown_and_not_tried_again_after_a_restart() -> Result<()> {
     let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
-    let launch = bed.daemon().brisk().env("DISABLE_LEADER_ELECTION", true);
-    let mut daemon = launch.env("MACHINE_WATCH_INTERVAL", "1s").start().await?;
+    let mut daemon = bed.daemon().brisk().start().await?;
     bed.azure
         .add_fault(Fault::new(FaultKind::Stockout).size("Standard_D2s_v5"));
     bed.apply([

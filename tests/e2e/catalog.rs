@@ -7,7 +7,6 @@ use windlass_sim::manifests::{class, daemon_set, deployment, on_demand, pool};
 use windlass_sim::{Object, Scenario, Testbed};
 
 use crate::WINDLASS;
-use crate::classes::alone;
 
 fn pool_of(sizes: &[&str]) -> Value {
     pool(
@@ -46,7 +45,7 @@ async fn restricted_and_unpriced_sizes_are_passed_over_and_no_prices_stop_nothin
     bed.azure.set_price("Standard_D2s_v5", Some(0.0))?;
     bed.azure
         .add_fault(Fault::new(FaultKind::PricesUnreachable));
-    let mut daemon = alone(&bed).start().await?;
+    let mut daemon = bed.daemon().brisk().start().await?;
     let zonal = json!({"template": {"spec": {"nodeSelector": {"karpenter.azure.com/placement-scope": "zonal"}}}});
     let pool = pool_of(&[
         "Standard_D2as_v5",
@@ -101,7 +100,7 @@ async fn a_wrong_estimate_buys_one_wrong_node() -> Result<()> {
         .insert("kubernetes.azure.com/added-at-boot".into(), "true".into());
     scenario.azure.cluster.memory_overhead_percent = 2.0;
     let bed = Testbed::with(WINDLASS, scenario).await?;
-    let mut daemon = alone(&bed).start().await?;
+    let mut daemon = bed.daemon().brisk().start().await?;
     let agent = json!({"template": {"spec": {
         "nodeSelector": {"kubernetes.azure.com/added-at-boot": "true"},
         "priorityClassName": "system-node-critical",

@@ -14,11 +14,6 @@ use crate::resources::cases::{full, with};
 
 const CLASSES: &str = "aksnodeclasses";
 
-/// A daemon that does not wait out its predecessor's lease when restarted.
-pub fn alone(bed: &Testbed) -> windlass_sim::harness::Launch<'_> {
-    bed.daemon().brisk().env("DISABLE_LEADER_ELECTION", "true")
-}
-
 /// Waits until the class's condition has a reason or message with `words` in it.
 async fn await_words(bed: &Testbed, name: &str, condition: &str, words: &str) -> Result<Value> {
     wait::until(
@@ -175,7 +170,9 @@ async fn images_follow_the_gallery_the_window_and_the_pin() -> Result<()> {
         bed.kube.patch(CLASSES, "default", patch).await
     };
     window(24).await?;
-    let launcher = alone(&bed)
+    let launcher = bed
+        .daemon()
+        .brisk()
         .env("SYSTEM_NAMESPACE", "kube-system")
         .env("CLASS_REFRESH_INTERVAL", "500ms");
     let mut daemon = launcher.env("IMAGE_REFRESH_INTERVAL", "1s").start().await?;
@@ -222,10 +219,7 @@ async fn images_follow_the_gallery_the_window_and_the_pin() -> Result<()> {
 
     daemon.set_env("USE_SIG", "false");
     daemon.set_env("IMAGE_REFRESH_INTERVAL", "72h");
-    // Rest is judged at the real intervals.
-    for timer in ["MACHINE_LIST_INTERVAL", "CLUSTER_REFRESH_INTERVAL"] {
-        daemon.set_env(timer, "1m");
-    }
+    daemon.set_restful();
     daemon.restart().await?;
     let shared_calls = bed.calls(Operation::ListNodeImages);
     await_words(&bed, "default", "ImagesReady", "the image that AKS chooses").await?;

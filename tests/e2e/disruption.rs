@@ -14,21 +14,17 @@ use crate::WINDLASS;
 const WHILE: Duration = Duration::from_secs(3);
 const SIZES: [&str; 2] = ["Standard_D2s_v5", "Standard_D4s_v5"];
 
-async fn start(bed: &Testbed, settings: &[(&str, &str)]) -> Result<Daemon> {
-    let quick = [
+fn quick(bed: &Testbed) -> windlass_sim::harness::Launch<'_> {
+    bed.daemon().brisk().envs([
         ("CONSOLIDATION_VALIDATION_WAIT", "1s"),
         ("CONSOLIDATION_INTERVAL", "1s"),
         ("BATCH_MAX_DURATION", "1s"),
         ("KARPENTER_METRICS", "true"),
-    ];
-    quick
-        .iter()
-        .chain(settings)
-        .fold(bed.daemon().brisk(), |launch, (key, value)| {
-            launch.env(key, value)
-        })
-        .start()
-        .await
+    ])
+}
+
+async fn start(bed: &Testbed, settings: &[(&str, &str)]) -> Result<Daemon> {
+    quick(bed).envs(settings.iter().copied()).start().await
 }
 
 async fn explain(bed: &Testbed, node: &str) -> Result<String> {
@@ -218,7 +214,13 @@ async fn each_node_that_stays_says_why_and_one_that_went_has_a_record() -> Resul
     }
     bed.apply([deployment("late", 1, "3", on("frozen", json!({})))])
         .await?;
-    let rehearsal = bed.daemon().brisk().arg("--dry-run").start().await?;
+    let rehearsal = bed
+        .daemon()
+        .brisk()
+        .elected()
+        .arg("--dry-run")
+        .start()
+        .await?;
     wait::until("the dry run's figures", async || {
         let metrics = rehearsal.metrics().await?;
         ensure!(
@@ -243,13 +245,7 @@ async fn each_node_that_stays_says_why_and_one_that_went_has_a_record() -> Resul
     bed.kube.delete("deployments", "late").await?;
     bed.kube.await_count("pods", 5, |_| true).await?;
 
-    // Rest is judged at the real intervals.
-    let settings = [
-        ("DISABLE_LEADER_ELECTION", "true"),
-        ("MACHINE_LIST_INTERVAL", "1m"),
-        ("CLUSTER_REFRESH_INTERVAL", "1m"),
-    ];
-    let daemon = start(&bed, &settings).await?;
+    let daemon = quick(&bed).restful().start().await?;
     bed.kube.await_gone("nodes", &idle).await?;
     let successor = node_of(&bed, "idle").await?;
     for (app, words) in [

@@ -59,11 +59,7 @@ async fn await_metric(daemon: &Daemon, name: &str, test: impl Fn(f64) -> bool) -
 #[tokio::test]
 async fn nodes_come_fail_and_go_under_every_unknown() -> Result<()> {
     let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
-    let launch = bed
-        .daemon()
-        .brisk()
-        .env("DISABLE_LEADER_ELECTION", true)
-        .env("MACHINE_PUT_SETTLE", "1s");
+    let launch = bed.daemon().brisk().env("MACHINE_PUT_SETTLE", "1s");
     let mut daemon = launch
         .env("LAUNCH_BACKOFF", "100ms")
         .env("UNEXPLAINED_FAILURE_AVOIDANCE", "1s")
@@ -118,7 +114,6 @@ async fn a_restart_adopts_a_scale_up_and_replaces_what_failed_meanwhile() -> Res
     let mut daemon = bed
         .daemon()
         .brisk()
-        .env("DISABLE_LEADER_ELECTION", true)
         .env("LAUNCH_BACKOFF", "100ms")
         .start()
         .await?;

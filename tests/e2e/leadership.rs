@@ -41,6 +41,7 @@ async fn replica(bed: &Testbed, host: &str) -> Result<Daemon> {
     let launch = bed
         .daemon()
         .brisk()
+        .elected()
         .env("HOSTNAME", host)
         .env("LEADER_ELECTION_RETRY_PERIOD", "1s");
     launch
@@ -136,6 +137,7 @@ async fn a_leader_that_is_paused_cut_off_or_stopped_hands_over_and_writes_no_mor
     let _fourth = bed
         .daemon()
         .brisk()
+        .elected()
         .env("HOSTNAME", "fourth")
         .start()
         .await?;

@@ -398,10 +398,11 @@ async fn check_events(bed: &Testbed) -> Result<()> {
 
 #[tokio::test]
 async fn each_fault_raises_its_alert_and_explain_gives_the_cause() -> Result<()> {
-    let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
+    let bed = Testbed::long(WINDLASS, Scenario::brisk()).await?;
     let collector = Collector::start(&bed.dir).await?;
-    let daemon = [
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", collector.http_url().as_str()),
+    let endpoint = collector.http_url();
+    let settings = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint.as_str()),
         ("KARPENTER_METRICS", "true"),
         ("METRICS_POOL_RETENTION", "1s"),
         ("REGISTRATION_TIMEOUT", "10s"),
@@ -409,14 +410,8 @@ async fn each_fault_raises_its_alert_and_explain_gives_the_cause() -> Result<()>
         ("BATCH_MAX_DURATION", "2s"),
         ("LAUNCH_BACKOFF", "100ms"),
         ("UNEXPLAINED_FAILURE_AVOIDANCE", "1s"),
-        ("MACHINE_WATCH_INTERVAL", "1s"),
-        ("MACHINE_LIST_INTERVAL", "5s"),
-    ]
-    .into_iter()
-    .fold(bed.daemon().brisk(), |launch, (key, value)| {
-        launch.env(key, value)
-    });
-    let daemon = daemon.start().await?;
+    ];
+    let daemon = bed.daemon().brisk().envs(settings).start().await?;
 
     let mut generate = tools::python()?;
     generate

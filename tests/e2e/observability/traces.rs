@@ -102,7 +102,6 @@ async fn a_trace_is_whole_across_a_restart_and_a_dead_collector_costs_only_a_cou
         .env("OTEL_RESOURCE_ATTRIBUTES", "team=nodes")
         .env("OTEL_BSP_SCHEDULE_DELAY", "100")
         .env("POD_NAME", "first")
-        .env("DISABLE_LEADER_ELECTION", "true")
         .start()
         .await?;
     bed.apply([

@@ -1,8 +1,10 @@
 //! Ordinary agent pools: the AgentPool resource, and the service for cluster-autoscaler.
 
+mod client;
 mod resource;
 mod rig;
 mod service;
+mod template;
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -177,7 +177,7 @@ async fn agent_pools_run_alone_from_admission_to_deletion() -> Result<()> {
         json!({"mode": "User", "vmSize": D2, "count": 1, "osDiskType": "Managed"}),
     )?;
     let launch = without_machines(&bed, &format!("agentPools.clusters={{{}}}", other.id()));
-    let mut daemon = launch.env("DISABLE_LEADER_ELECTION", true).start().await?;
+    let mut daemon = launch.start().await?;
 
     // Killed after the finalizer, the ID and the PUT in turn, it makes the pool once.
     let spot = json!({"scaleSetPriority": "Spot", "spotMaxPrice": 88.88888, "replicas": 2, "nodeLabels": {"a": "b"}});

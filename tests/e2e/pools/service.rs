@@ -3,266 +3,20 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use tonic::Code;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
-use windlass::harness::autoscaler::{cloud_provider_client::CloudProviderClient, *};
+use windlass::harness::autoscaler::*;
 use windlass_sim::azure::{Fault, FaultKind, Operation};
 use windlass_sim::prometheus::Prometheus;
 use windlass_sim::{Object, Scenario, Testbed, tools, wait};
 
+use super::client::*;
+use super::template::template_is_true;
 use super::{D2, D4, Endpoint, agent_pool, command, mixed, vms};
 use crate::{WINDLASS, observability::boards};
 
 const SMALL: &str = "mix/Standard_D2s_v5";
 const GPU: &str = "Standard_NC4as_T4_v3";
-
-type Client = CloudProviderClient<Channel>;
-
-fn connect(endpoint: &Endpoint, identity_from: Option<&Endpoint>) -> Result<Client> {
-    let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(std::fs::read(
-        endpoint.file("ca.crt"),
-    )?));
-    if let Some(from) = identity_from {
-        tls = tls.identity(Identity::from_pem(
-            std::fs::read(from.file("client.crt"))?,
-            std::fs::read(from.file("client.key"))?,
-        ));
-    }
-    let channel =
-        Channel::from_shared(format!("https://{}", endpoint.port.address()))?.tls_config(tls)?;
-    Ok(Client::new(
-        channel.timeout(Duration::from_secs(5)).connect_lazy(),
-    ))
-}
-
-fn of(id: &str) -> OfGroup {
-    OfGroup { id: id.into() }
-}
-
-fn resize(id: &str, delta: i32) -> Resize {
-    Resize {
-        id: id.into(),
-        delta,
-    }
-}
-
-fn node(provider_id: &str) -> NodeRef {
-    NodeRef {
-        provider_id: provider_id.into(),
-        ..NodeRef::default()
-    }
-}
-
-async fn await_groups(client: &mut Client, ids: &[&str]) -> Result<()> {
-    wait::until("the groups", async || {
-        client.refresh(Nothing {}).await?;
-        let groups = client.node_groups(Nothing {}).await?.into_inner().groups;
-        ensure!(
-            groups
-                .iter()
-                .map(|group| group.id.as_str())
-                .eq(ids.iter().copied()),
-            "{groups:?}"
-        );
-        Ok(())
-    })
-    .await
-}
-
-async fn target(client: &mut Client, id: &str) -> Result<i32> {
-    Ok(client
-        .node_group_target_size(of(id))
-        .await?
-        .into_inner()
-        .size)
-}
-
-async fn group_of(client: &mut Client, provider_id: &str) -> Result<String> {
-    let found = client
-        .node_group_for_node(OfNode {
-            node: Some(node(provider_id)),
-        })
-        .await?;
-    Ok(found
-        .into_inner()
-        .group
-        .context("the reply must hold a group, if an empty one")?
-        .id)
-}
-
-/// Waits for exactly `count` instances, all running and all Nodes, whose IDs match byte for byte.
-async fn await_nodes(
-    bed: &Testbed,
-    client: &mut Client,
-    id: &str,
-    count: usize,
-) -> Result<Vec<Value>> {
-    wait::until(&format!("{count} nodes in {id}"), async || {
-        let (instances, nodes) = (
-            client
-                .node_group_nodes(of(id))
-                .await?
-                .into_inner()
-                .instances,
-            bed.kube.list("nodes").await?,
-        );
-        let running = instances.iter().filter(|it| {
-            it.status
-                .as_ref()
-                .is_some_and(|status| status.state() == InstanceState::Running)
-        });
-        let matched: Vec<_> = running
-            .filter_map(|it| {
-                nodes
-                    .iter()
-                    .find(|node| node.text("/spec/providerID") == it.id)
-                    .cloned()
-            })
-            .collect();
-        ensure!(
-            matched.len() == count
-                && instances.len() == count
-                && target(client, id).await? == count as i32,
-            "{instances:?}"
-        );
-        Ok(matched)
-    })
-    .await
-}
-
-/// Grows a group from zero, and holds its template against the node that comes.
-async fn template_is_true(bed: &Testbed, client: &mut Client) -> Result<()> {
-    let template = client
-        .node_group_template_node_info(of("gpu"))
-        .await?
-        .into_inner();
-    ensure!(
-        template.node == template.node_bytes,
-        "old and new releases read different fields"
-    );
-    let Some(Node {
-        metadata: Some(metadata),
-        spec: Some(spec),
-        status: Some(status),
-    }) = template.node
-    else {
-        anyhow::bail!("a part is missing")
-    };
-    client.node_group_increase_size(resize("gpu", 1)).await?;
-    let real = wait::until("a node with GPUs", async || {
-        let real = await_nodes(bed, client, "gpu", 1).await?.remove(0);
-        ensure!(real["status"]["allocatable"]["nvidia.com/gpu"] == "1");
-        Ok(real)
-    })
-    .await?;
-    for (key, value) in metadata
-        .labels
-        .iter()
-        .filter(|(key, _)| *key != "kubernetes.io/hostname")
-    {
-        ensure!(
-            real["metadata"]["labels"][key] == **value,
-            "{key} is {value}, and on the node {}",
-            real["metadata"]["labels"][key]
-        );
-    }
-    let label = client.gpu_label(Nothing {}).await?.into_inner().label;
-    ensure!(
-        client
-            .get_available_gpu_types(Nothing {})
-            .await?
-            .into_inner()
-            .types
-            .contains_key(&metadata.labels[&label])
-    );
-    ensure!(
-        metadata.labels["team"] == "ml"
-            && metadata.labels["kubernetes.azure.com/scalesetpriority"] == "spot"
-    );
-    ensure!(
-        spec.taints.len() == 2
-            && spec.taints.iter().all(|taint| real
-                .items("/spec/taints")
-                .iter()
-                .any(|held| held["key"] == *taint.key))
-    );
-    for name in ["cpu", "pods", "nvidia.com/gpu"] {
-        ensure!(
-            real["status"]["allocatable"][name] == *status.allocatable[name].text,
-            "{name}: {status:?}"
-        );
-    }
-    let mebibytes = |text: &str, unit, per: f64| {
-        anyhow::Ok(
-            text.strip_suffix(unit)
-                .context("another unit")?
-                .parse::<f64>()?
-                / per,
-        )
-    };
-    let spare = mebibytes(real.text("/status/allocatable/memory"), "Ki", 1024.0)?
-        - mebibytes(&status.allocatable["memory"].text, "Mi", 1.0)?;
-    ensure!(
-        (0.0..2.0).contains(&spare),
-        "the node has {spare} MiB more than its template"
-    );
-
-    let hours = |hours: i64| {
-        Some(Time {
-            seconds: hours * 3600,
-            nanos: 0,
-        })
-    };
-    let labelled = Some(NodeRef {
-        labels: metadata.labels,
-        ..NodeRef::default()
-    });
-    let old = NodeOverTime {
-        node: labelled,
-        old_start: hours(1),
-        old_end: hours(3),
-        ..NodeOverTime::default()
-    };
-    let new = NodeOverTime {
-        node: Some(node(real.text("/spec/providerID"))),
-        start: hours(1),
-        end: hours(3),
-        ..NodeOverTime::default()
-    };
-    let hourly = vms(bed, "gpu")[0].price_per_hour.context("no price")?;
-    for request in [old, new] {
-        ensure!(
-            (client.pricing_node_price(request).await?.into_inner().price - 2.0 * hourly).abs()
-                < 1e-9
-        );
-    }
-    let requests = [
-        ("cpu".to_owned(), Quantity { text: "2".into() }),
-        ("memory".to_owned(), Quantity { text: "8Gi".into() }),
-    ]
-    .into();
-    let pod = Some(Pod {
-        spec: Some(PodSpec {
-            containers: vec![Container {
-                resources: Some(Requirements { requests }),
-            }],
-        }),
-    });
-    let price = client
-        .pricing_pod_price(PodOverTime {
-            pod,
-            start: hours(0),
-            end: hours(1),
-            ..PodOverTime::default()
-        })
-        .await?;
-    ensure!(
-        (price.into_inner().price - 0.096).abs() < 1e-9,
-        "a pod the size of a {D2} costs about as much"
-    );
-    Ok(())
-}
 
 async fn a_stock_out_is_reported_and_cleared(bed: &Testbed, client: &mut Client) -> Result<()> {
     bed.azure
@@ -317,6 +71,7 @@ async fn the_service_scales_groups_over_mutual_tls() -> Result<()> {
     let endpoint = Endpoint::new()?;
     let daemon = endpoint
         .served_by(&bed, &format!("autoscaler.nodes={{1:9:{SMALL},0:3:gone}}"))
+        .elected()
         .start()
         .await?;
     let (targets, rules) = (
@@ -455,17 +210,11 @@ async fn the_service_runs_alone_and_a_new_leader_keeps_its_promises() -> Result<
         let launch =
             endpoint.served_by(&bed, "agentPools.enabled=false,autoscaler.nodes={0:9:set}");
         let timers = [
-            ("LEASE_DURATION", "8s"),
-            ("RENEW_DEADLINE", "7s"),
-            ("RETRY_PERIOD", "500ms"),
+            ("LEADER_ELECTION_LEASE_DURATION", "8s"),
+            ("LEADER_ELECTION_RENEW_DEADLINE", "7s"),
+            ("LEADER_ELECTION_RETRY_PERIOD", "500ms"),
         ];
-        timers
-            .iter()
-            .fold(launch, |launch, (name, value)| {
-                launch.env(&format!("LEADER_ELECTION_{name}"), value)
-            })
-            .start()
-            .await
+        launch.elected().envs(timers).start().await
     };
     let leader = replica(&first).await?;
     let (mut client, mut successor) = (

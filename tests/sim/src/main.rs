@@ -1,11 +1,13 @@
+use std::io::{ErrorKind, Write};
+
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use windlass_sim::drill::chaos;
 use windlass_sim::{bench, demo, up};
 
 /// A simulated Azure and kubelets around a real Kubernetes control plane, for testing windlass.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "windlass-sim", version)]
 enum Command {
     /// Start a simulated AKS cluster on free loopback ports, until SIGTERM or Ctrl-C
     Up(up::Args),
@@ -16,6 +18,11 @@ enum Command {
     /// Run a benchmark
     #[command(subcommand)]
     Bench(bench::Bench),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
 }
 
 #[tokio::main]
@@ -29,5 +36,13 @@ async fn main() -> Result<()> {
             .await?
             .context("interrupted"),
         Command::Demo(args) => up::until_signal(demo::run(args)).await.map(drop),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "windlass-sim", &mut script);
+            match std::io::stdout().write_all(&script) {
+                Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+                _ => Ok(()),
+            }
+        }
     }
 }

@@ -22,7 +22,7 @@ fn folders() -> Vec<PathBuf> {
 
 fn first_file(name: &str, mut candidates: impl Iterator<Item = PathBuf>) -> Result<PathBuf> {
     let found = candidates.find(|path| path.is_file()).with_context(|| {
-        format!("{name} is missing: run `make tools`, or point WINDLASS_TOOLS at the folder that it filled")
+        format!("{name} is missing: put it on PATH, or run `make tools` in a checkout and point WINDLASS_TOOLS at its target/tools")
     })?;
     Ok(std::path::absolute(found)?)
 }

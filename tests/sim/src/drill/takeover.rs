@@ -189,6 +189,7 @@ async fn take_over(bed: &Testbed) -> Result<Daemon> {
     let launch = bed
         .daemon()
         .brisk()
+        .elected()
         .env("LEADER_ELECTION_RETRY_PERIOD", "1s");
     let launch = launch
         .env("MACHINE_LIST_INTERVAL", "2s")

@@ -1,6 +1,6 @@
 //! The identity, arguments and settings that the Helm chart gives the daemon.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Testbed;
 use crate::kube_api::{Object, documents};
@@ -40,7 +40,13 @@ impl Chart {
             &values,
         ];
         let mut helm = bed.tool("helm", &arguments)?;
-        helm.arg(tools::repository().join("charts/windlass"));
+        let chart = tools::repository().join("charts/windlass");
+        ensure!(
+            chart.is_dir(),
+            "this needs the checkout's {}",
+            chart.display()
+        );
+        helm.arg(chart);
         let objects = documents(&tools::output(helm).await?)?;
         bed.apply(
             objects

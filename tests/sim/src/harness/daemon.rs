@@ -22,15 +22,17 @@ use crate::wait;
 const BRISK_TIMERS: &[(&str, &str)] = &[
     ("BATCH_IDLE_DURATION", "200ms"),
     ("REMOVAL_VALIDATION_WAIT", "500ms"),
-    ("CLUSTER_REFRESH_INTERVAL", "5s"),
     ("LAUNCH_BACKOFF", "500ms"),
-    ("MACHINE_LIST_INTERVAL", "5s"),
     ("MACHINE_LIST_LAG", "6s"),
     ("MACHINE_PUT_SETTLE", "2s"),
     ("MACHINE_WATCH_INTERVAL", "1s"),
     ("MIN_DRAIN_DURATION", "500ms"),
     ("REPLAN_INTERVAL", "2s"),
 ];
+
+/// Reads that go on at rest, each every 5 s when brisk.
+const POLLS: [&str; 2] = ["CLUSTER_REFRESH_INTERVAL", "MACHINE_LIST_INTERVAL"];
+const NO_ELECTION: &str = "DISABLE_LEADER_ELECTION";
 
 /// A daemon yet to be started. It gets the chart's ServiceAccount, arguments and settings, so that a
 /// missing permission fails the test. Of the test's own environment it inherits only `LOG_LEVEL`.
@@ -94,16 +96,35 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Short timers, and the budget of [`Scenario::brisk`](crate::Scenario::brisk).
+    pub fn envs<'k>(self, variables: impl IntoIterator<Item = (&'k str, &'k str)>) -> Self {
+        variables
+            .into_iter()
+            .fold(self, |launch, (key, value)| launch.env(key, value))
+    }
+
+    /// Short timers, and the budget of [`Scenario::brisk`](crate::Scenario::brisk). It takes no
+    /// Lease, so a restart waits for none and a starved process loses none.
     pub fn brisk(self) -> Self {
         let bucket = format!("60:{BRISK_REFILL}/s");
         let buckets = ["AKS_SHARED", "AKS_OPERATIONS", "AKS_CLUSTER_READS"];
         let launch = buckets.iter().fold(self, |launch, name| {
             launch.env(&format!("AZURE_BUCKET_{name}"), &bucket)
         });
-        BRISK_TIMERS
-            .iter()
-            .fold(launch, |launch, (key, value)| launch.env(key, value))
+        launch
+            .envs(BRISK_TIMERS.iter().copied())
+            .envs(POLLS.map(|poll| (poll, "5s")))
+            .env(NO_ELECTION, true)
+    }
+
+    /// Turns leader election back on, after [`Self::brisk`].
+    pub fn elected(self) -> Self {
+        self.without_env(NO_ELECTION)
+    }
+
+    /// Puts the polls back to their real intervals after [`Self::brisk`], as
+    /// [`Testbed::await_rest`] needs.
+    pub fn restful(self) -> Self {
+        POLLS.into_iter().fold(self, Self::without_env)
     }
 
     pub fn without_env(mut self, key: &str) -> Self {
@@ -309,6 +330,13 @@ impl Daemon {
     /// Changes a variable for the next restart.
     pub fn set_env(&mut self, key: &str, value: impl ToString) {
         self.command.env(key, value.to_string());
+    }
+
+    /// Makes the next restart [restful](Launch::restful).
+    pub fn set_restful(&mut self) {
+        for poll in POLLS {
+            self.command.env_remove(poll);
+        }
     }
 
     /// Kills it if it runs, and starts it again without waiting.

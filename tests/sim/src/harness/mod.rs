@@ -17,19 +17,19 @@ mod daemon;
 mod metrics;
 mod proxy;
 mod tripwire;
+mod turn;
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
+use tokio::sync::OnceCell;
 
 use self::chart::Chart;
 use self::daemon::Record;
@@ -37,6 +37,7 @@ pub use self::daemon::{Daemon, Launch};
 pub use self::metrics::{Metrics, Sample};
 pub use self::proxy::KubeRequest;
 use self::tripwire::Tripwire;
+use self::turn::Turn;
 use crate::audit::{self, Evidence, Finding, Rule, Witness};
 use crate::azure::Operation;
 use crate::kube_api::Object;
@@ -44,15 +45,6 @@ use crate::process::tail;
 use crate::scenario::Scenario;
 use crate::world::World;
 use crate::{tools, wait};
-
-/// A world keeps about a core busy, so more at once would only make every deadline tighter.
-static WORLDS: LazyLock<Semaphore> = LazyLock::new(|| {
-    let chosen = std::env::var("WINDLASS_TEST_WORLDS")
-        .ok()
-        .and_then(|count| count.parse().ok());
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Semaphore::new(chosen.unwrap_or(cores.min(6)).max(1))
-});
 
 /// The daemon that a command of the simulator runs.
 #[derive(Clone, clap::Args)]
@@ -80,7 +72,7 @@ impl Binary {
 /// Dereferences to its [`World`]. Hold one at a time: only so many may run at once.
 ///
 /// Unless an audit has only just passed, dropping it prints the end of each daemon's log and keeps all the
-/// logs under `test-logs`, beside the binary.
+/// logs: under `test-logs` beside a binary that Cargo built, and in a temporary folder otherwise.
 pub struct Testbed {
     world: World,
     binary: PathBuf,
@@ -92,7 +84,7 @@ pub struct Testbed {
     /// Until when dropping it shows no logs.
     quiet_until: Mutex<Option<Instant>>,
     _dir: TempDir,
-    _turn: SemaphorePermit<'static>,
+    _turn: Turn,
 }
 
 impl Deref for Testbed {
@@ -111,10 +103,13 @@ impl Testbed {
 
     /// A scenario, with the binary's own CRDs.
     pub async fn with(binary: impl Into<PathBuf>, scenario: Scenario) -> Result<Self> {
-        let binary = binary.into();
-        let mut command = Command::new(&binary);
-        command.arg("crds");
-        Self::with_crds(binary, scenario, &tools::output(command).await?).await
+        Self::in_turn(Turn::in_line().await?, binary.into(), scenario, None).await
+    }
+
+    /// The same for a test that takes minutes. It goes ahead of the others, so that a run does not
+    /// end by waiting for it alone.
+    pub async fn long(binary: impl Into<PathBuf>, scenario: Scenario) -> Result<Self> {
+        Self::in_turn(Turn::ahead().await?, binary.into(), scenario, None).await
     }
 
     /// A scenario, with these CRDs, which may be none.
@@ -123,9 +118,24 @@ impl Testbed {
         scenario: Scenario,
         crds: &str,
     ) -> Result<Self> {
-        let turn = WORLDS.acquire().await?;
+        Self::in_turn(Turn::in_line().await?, binary.into(), scenario, Some(crds)).await
+    }
+
+    async fn in_turn(
+        mut turn: Turn,
+        binary: PathBuf,
+        scenario: Scenario,
+        crds: Option<&str>,
+    ) -> Result<Self> {
+        let mut own = Command::new(&binary);
+        own.arg("crds");
+        let crds = match crds {
+            Some(crds) => crds,
+            None => &tools::output(own).await?,
+        };
         let dir = TempDir::with_prefix("windlass-sim-")?;
         let world = World::start(dir.path(), scenario, crds).await?;
+        turn.started();
         let witness = Arc::new(Witness::start(&world.kube));
         let tripwire = Arc::<Tripwire>::default();
         let onlookers = (world.azure.clone(), witness.clone(), tripwire.clone());
@@ -136,7 +146,7 @@ impl Testbed {
         });
         Ok(Self {
             world,
-            binary: std::path::absolute(binary.into())?,
+            binary: std::path::absolute(binary)?,
             witness,
             tripwire,
             chart: OnceCell::new(),
@@ -327,7 +337,10 @@ impl Testbed {
             .name()
             .unwrap_or("main")
             .replace("::", "-");
-        let kept = self.binary.with_file_name("test-logs").join(test);
+        let kept = match self.binary.with_file_name("deps").is_dir() {
+            true => self.binary.with_file_name("test-logs").join(test),
+            false => TempDir::with_prefix("windlass-logs-")?.keep(),
+        };
         let _ = std::fs::remove_dir_all(&kept);
         std::fs::create_dir_all(&kept)?;
         for file in std::fs::read_dir(&self.dir)? {
