@@ -72,9 +72,13 @@ impl Draining {
                 return Ok(None);
             }
         }
-        for (pod, grace) in &next.delete {
-            delete(ctx, pod, *grace).await?;
-        }
+        // Time is short for these, and one that is refused must not keep the others.
+        let deletes = next
+            .delete
+            .iter()
+            .map(|(pod, grace)| delete(ctx, pod, *grace));
+        let deletes = futures::stream::iter(deletes.collect_vec()).buffer_unordered(AT_ONCE);
+        let deleted: Vec<_> = deletes.collect().await;
         if self
             .refused
             .as_ref()
@@ -82,6 +86,7 @@ impl Draining {
         {
             self.evict(ctx, next.evict, why).await;
         }
+        deleted.into_iter().try_for_each(|outcome| outcome)?;
         let mut holds = next
             .held
             .iter()
@@ -206,7 +211,7 @@ async fn cordon(ctx: &Context, node: &Node) -> anyhow::Result<()> {
 
 /// The last word before a machine goes, in case our watch has fallen behind. It is read from the
 /// API server's own cache, which is indexed by Node; a quorum read would scan every pod.
-async fn live_pods(ctx: &Context, node: &Node) -> anyhow::Result<Vec<Arc<Pod>>> {
+pub async fn live_pods(ctx: &Context, node: &Node) -> anyhow::Result<Vec<Arc<Pod>>> {
     let params = ListParams::default()
         .fields(&format!("spec.nodeName={}", node.name))
         .match_any();

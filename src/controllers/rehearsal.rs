@@ -44,7 +44,7 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
             .for_each(dry_run::announce);
         dry_run::publish(&actions);
         let took = Duration::try_from(Timestamp::now().duration_since(started)).unwrap_or_default();
-        tokio::time::sleep(took.saturating_mul(9).clamp(LEAST_REST, LONGEST_REST)).await;
+        tokio::time::sleep(took.saturating_mul(9).max(LEAST_REST)).await;
         _ = tokio::time::timeout(LONGEST_REST, due.notified()).await;
     }
 }

@@ -1,21 +1,31 @@
 //! What windlass would do next to a cluster that another controller runs.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
+use super::disruption::drift::{Evidence, Judgement};
+use super::disruption::forced::{self, Forced, Health};
 use super::disruption::{Disruptor, World};
+use super::model::Node;
 use super::provision::{Launch, launches_for, provision};
-use super::{Snapshot, nodepool};
-use crate::api::conditions::REGISTERED;
-use crate::api::{NodeClaim, Reason};
+use super::{Market, Snapshot, nodepool};
+use crate::api::conditions::{DRIFTED, INITIALIZED, REGISTERED};
+use crate::api::{Condition, ConditionStatus, NodeClaim, Reason};
 use crate::telemetry::dry_run::{Action, Verb};
 
 pub fn rehearse(world: &World) -> Vec<Action> {
     let Some(market) = world.market else {
         return Vec::new();
+    };
+    let mut snapshot = world.snapshot.clone();
+    let mut actions = judge_claims(world, market, &mut snapshot.claims);
+    let world = &World {
+        snapshot: &snapshot,
+        ..*world
     };
     // The other controller's answer to today's pending pods is left out, so that ours shows.
     let is_static = |claim: &NodeClaim| {
@@ -38,7 +48,7 @@ pub fn rehearse(world: &World) -> Vec<Action> {
         ..world.snapshot.clone()
     };
     let plan = provision(&unanswered, market, world.options, world.now);
-    let mut actions = launches(&plan.launches, "PendingPods");
+    actions.extend(launches(&plan.launches, "PendingPods"));
 
     for pool in world
         .snapshot
@@ -79,6 +89,7 @@ pub fn rehearse(world: &World) -> Vec<Action> {
                 reason,
                 nodes,
                 hourly: 0.0,
+                saving: 0.0,
             });
         }
     }
@@ -93,9 +104,9 @@ pub fn rehearse(world: &World) -> Vec<Action> {
         ..*world
     }) {
         let nodes = report.leaving.iter().map(|party| &party.node).join(", ");
-        for (verb, parties) in [
-            (Verb::Remove, &report.leaving),
-            (Verb::Launch, &report.arriving),
+        for (verb, parties, saving) in [
+            (Verb::Remove, &report.leaving, report.hourly_before()),
+            (Verb::Launch, &report.arriving, -report.hourly_after()),
         ] {
             actions.extend(parties.first().map(|first| Action {
                 verb,
@@ -103,11 +114,87 @@ pub fn rehearse(world: &World) -> Vec<Action> {
                 reason: report.method.reason().into(),
                 nodes: parties.len(),
                 hourly: parties.iter().map(|party| party.hourly).sum(),
+                saving,
                 detail: format!("{nodes}: {}", report.summary()),
             }));
         }
     }
     actions
+}
+
+/// Does to `claims` what the controllers would: adds drift that the other controller has not found,
+/// and deletes those that are evicted, unhealthy or expired. Returns those removals.
+fn judge_claims(world: &World, market: &Market, claims: &mut [Arc<NodeClaim>]) -> Vec<Action> {
+    let (snapshot, settings, now) = (world.snapshot, world.settings, world.now);
+    let nodes: HashMap<_, _> = (snapshot.nodes.iter())
+        .filter_map(|node| Some((node.provider_id.as_ref()?.to_lowercase(), &**node)))
+        .collect();
+    let node_of = |claim: &NodeClaim| nodes.get(&claim.provider_id()?.to_lowercase()).copied();
+    let initialized =
+        (snapshot.claims.iter()).filter(|claim| claim.conditions().is_true(INITIALIZED));
+    let health: HashMap<_, _> = initialized
+        .filter_map(|claim| Some((claim.pool(), node_of(claim)?)))
+        .into_group_map()
+        .into_iter()
+        .map(|(pool, nodes)| (pool, Health::of(nodes, settings, now)))
+        .collect();
+    let mut actions = Vec::new();
+    for (claim, judged) in snapshot.claims.iter().zip(claims) {
+        if !claim.spec.node_class_ref.is_ours() || claim.is_deleting() {
+            continue;
+        }
+        let (node, rules) = (node_of(claim), (settings, world.switches));
+        let health = || health.get(&claim.pool()).copied().unwrap_or_default();
+        if let Forced::Remove(cause, _) = forced::decide(claim, node, health, rules, now) {
+            Arc::make_mut(judged).metadata.deletion_timestamp = Some(Time(now));
+            let name = node.map_or_else(|| claim.name_any(), |node| node.name.clone());
+            actions.push(Action {
+                verb: Verb::Remove,
+                pool: claim.pool().unwrap_or_default().into(),
+                reason: cause.reason.as_str(),
+                nodes: 1,
+                hourly: world.hourly(claim),
+                saving: 0.0,
+                detail: format!("{name}: {}", cause.message),
+            });
+        } else if let Some(drift) = drift_of(world, market, claim, node) {
+            let status = Arc::make_mut(judged).status.get_or_insert_default();
+            status.conditions.set(drift, None, now);
+        }
+    }
+    actions
+}
+
+/// Machines are not read, so AKS's own word on drift is left to the other controller.
+fn drift_of(
+    world: &World,
+    market: &Market,
+    claim: &NodeClaim,
+    node: Option<&Node>,
+) -> Option<Condition> {
+    let Snapshot { pools, classes, .. } = world.snapshot;
+    let pool = pools
+        .iter()
+        .find(|pool| pool.metadata.name.as_deref() == claim.pool())?;
+    let class = classes
+        .iter()
+        .find(|class| class.name_any() == claim.spec.node_class_ref.name);
+    let evidence = Evidence {
+        claim,
+        pool,
+        class: class.map(|class| &**class),
+        node,
+        machine: None,
+        catalog: Some(&market.catalog),
+        settings: world.settings,
+        now: world.now,
+    };
+    match evidence.judge() {
+        Judgement::Drifted(kind, why) => {
+            Some(Condition::new(DRIFTED, ConditionStatus::True, kind, why))
+        }
+        _ => None,
+    }
 }
 
 /// One action for each pool and offering.
@@ -125,6 +212,7 @@ fn launches(all: &[Launch], reason: &'static str) -> Vec<Action> {
                 reason,
                 nodes: same.len(),
                 hourly: same.iter().map(|launch| launch.hourly).sum(),
+                saving: 0.0,
                 detail: format!(
                     "{} {offering} in NodePool {pool}, for {} pods",
                     same.len(),

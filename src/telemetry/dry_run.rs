@@ -33,6 +33,8 @@ pub struct Action {
     pub nodes: usize,
     /// USD an hour, for all of them.
     pub hourly: f64,
+    /// What it would take off the hourly bill by choice. An expiry or a pending pod counts for nothing.
+    pub saving: f64,
     pub detail: String,
 }
 
@@ -66,11 +68,7 @@ pub fn publish(actions: &[Action]) {
             let labels = [action.verb.into(), &*action.pool, action.reason];
             NODES.add(&labels, action.nodes as f64);
             COST.add(&labels, action.hourly);
-            match (action.verb, action.reason) {
-                (Verb::Launch, "PendingPods" | "Replicas") => {}
-                (Verb::Launch, _) => SAVINGS.add(&[], -action.hourly),
-                (Verb::Remove, _) => SAVINGS.add(&[], action.hourly),
-            }
+            SAVINGS.add(&[], action.saving);
         }
     });
 }

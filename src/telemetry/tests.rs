@@ -40,6 +40,7 @@ fn claim(pool: &str) -> Claim<'_> {
         node: Some("node"),
         machine_id: None,
         created: at(3),
+        deadline: None,
         deleted: None,
         record: Record {
             requested: Some(at(0)),
@@ -114,7 +115,7 @@ fn a_failure_is_counted_from_zero_and_blames_its_phase() {
     (claim.record.registered, claim.record.initialized) = (None, None);
     claim.record.failure = Some(Cause::new(Reason::RegistrationTimeout, "no Node"));
     lifecycle::launch_failed(&claim);
-    lifecycle::deletion_begun(&claim);
+    lifecycle::deletion_begun(&claim, None);
     assert_eq!(ended("failed", "RegistrationTimeout"), Some(1.0));
     assert_eq!(ended("cancelled", ""), Some(0.0));
     let spans = EMITTED.take();

@@ -3,12 +3,14 @@
 
 mod catalogs;
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use windlass::harness::disruption::{News, Rig, World};
@@ -16,6 +18,7 @@ use windlass::harness::planning::Catalog;
 use windlass_sim::manifests::{class, deployment, pdb, pool};
 
 const HOUR: u64 = 3600;
+const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Parser)]
 struct Args {
@@ -39,46 +42,87 @@ fn main_pool(budget: &str, also: Value) -> Value {
     )
 }
 
-/// 1,000 nodes of 8 cores with 10 pods each, from 100 workloads that each have a PDB. The pods ask
-/// for `millicores`, and the pool is then opened to every size.
-fn pass(catalog: &Catalog, millicores: i64, spread: bool, budget: &str) -> Result<[String; 2]> {
-    let eight = json!([{"key": "karpenter.azure.com/sku-cpu", "operator": "In", "values": ["8"]}]);
+fn eight_cores() -> Value {
+    json!([{"key": "karpenter.azure.com/sku-cpu", "operator": "In", "values": ["8"]}])
+}
+
+/// 1,000 nodes of 8 cores with 10 pods each, from 100 workloads of different sizes that each have a
+/// PDB. The pods are shuffled within their zones, so that a node holds about ten workloads.
+fn fleet(catalog: &Catalog, spread: bool) -> Result<World> {
     let mut world = World::selling(
         catalog.clone(),
-        [class("default", json!({})), main_pool(budget, eight)],
+        [
+            class("default", json!({})),
+            main_pool("100%", eight_cores()),
+        ],
     );
-    world.apply((0..100).map(|n| format!("app{n}")).flat_map(|app| {
-        let zones = json!({"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": app}}});
+    world.apply((0..100).flat_map(|n| {
+        let app = format!("app{n}");
+        let zones = json!({"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": app}}});
         let spec = json!({"template": {"spec": {"topologySpreadConstraints": Vec::from_iter(spread.then_some(zones))}}});
         [deployment(&app, 100, "750m", spec), pdb(&app, json!({"maxUnavailable": 5}))]
     }));
     world.settle();
-    world.apply([main_pool(budget, json!([]))]);
-    world
-        .snapshot
-        .pdbs
-        .iter_mut()
-        .for_each(|pdb| Arc::make_mut(pdb).disruptions_allowed = 5);
+    let snapshot = &mut world.snapshot;
+    ensure!(snapshot.pods.len() == 10_000 && (1000..1005).contains(&snapshot.nodes.len()));
+    for pdb in &mut snapshot.pdbs {
+        Arc::make_mut(pdb).disruptions_allowed = 5;
+    }
+    for (n, pod) in (0..).zip(&mut snapshot.pods) {
+        Arc::make_mut(&mut Arc::make_mut(pod).shape).requests.memory += (n / 100 * 10) << 20;
+    }
+    let zones: HashMap<_, _> = (snapshot.nodes.iter())
+        .map(|node| (Some(node.name.clone()), node.label(ZONE)))
+        .collect();
+    let mut by_zone = BTreeMap::<_, Vec<_>>::new();
+    for pod in &mut snapshot.pods {
+        by_zone
+            .entry(zones[&pod.node_name])
+            .or_default()
+            .push(&mut Arc::make_mut(pod).node_name);
+    }
+    let mut rng = StdRng::seed_from_u64(3);
+    for places in by_zone.into_values() {
+        let mut nodes = Vec::from_iter(places.iter().map(|place| (**place).clone()));
+        nodes.shuffle(&mut rng);
+        places
+            .into_iter()
+            .zip(nodes)
+            .for_each(|(place, node)| *place = node);
+    }
+    Ok(world)
+}
+
+/// Times the search and the second check of what it found, once the pods ask for `millicores` and the
+/// pool may buy `sizes`. A search ends early when the budget is spent, and is longest when it finds nothing.
+fn pass(mut world: World, millicores: i64, sizes: &Value, budget: &str) -> Result<[String; 3]> {
+    world.apply([main_pool(budget, sizes.clone())]);
     for pod in &mut world.snapshot.pods {
         Arc::make_mut(&mut Arc::make_mut(pod).shape).requests.cpu = millicores;
     }
-    ensure!(
-        world.snapshot.pods.len() == 10_000 && (1000..1005).contains(&world.snapshot.nodes.len())
-    );
     let mut rig = Rig::new(world);
-    let mut passes = Vec::from_iter((0..5).map(|_| {
+    let (mut searches, mut checks, mut moves) = (Vec::new(), Vec::new(), 0);
+    for _ in 0..3 {
         rig.disruptor = Default::default();
         let (start, lap) = (Instant::now(), rig.decide());
-        (start.elapsed(), lap.searched, lap.news.len())
-    }));
-    passes.sort();
-    let (median, searched, moves) = passes[2];
-    ensure!(searched, "the pass did not search");
-    Ok([median.as_millis().to_string(), moves.to_string()])
+        searches.push(start.elapsed());
+        ensure!(lap.searched, "the pass did not search");
+        moves = lap.news.len();
+        rig.world.now += rig.settings.consolidation_validation_wait;
+        let start = Instant::now();
+        checks.extend((moves > 0).then(|| (rig.decide(), start.elapsed()).1));
+    }
+    let median = |mut times: Vec<Duration>| {
+        times.sort();
+        times
+            .get(1)
+            .map_or("-".into(), |time| time.as_millis().to_string())
+    };
+    Ok([median(searches), median(checks), moves.to_string()])
 }
 
 /// Plans for 40 workloads, takes all but a share of their pods away at random, and lets it settle.
-fn settle(catalog: &Catalog, pods: usize, kept: f64) -> Result<[String; 7]> {
+fn settle(catalog: &Catalog, pods: usize, kept: f64) -> Result<[String; 8]> {
     let mut rng = StdRng::seed_from_u64(7);
     let mut world = World::selling(
         catalog.clone(),
@@ -101,11 +145,10 @@ fn settle(catalog: &Catalog, pods: usize, kept: f64) -> Result<[String; 7]> {
         afresh.plan().hourly(),
         afresh.snapshot.pods.len(),
     );
-    let hours = (0..48).find(|_| rig.run(HOUR) == 0);
-    ensure!(
-        hours.is_some() && rig.run(48 * HOUR) == 0,
-        "it did not settle"
-    );
+    // Two days outlast any hold-off, so the third and fourth show whether it stays put.
+    rig.run(48 * HOUR);
+    let (settled, early) = (rig.bill(), rig.evictions);
+    rig.run(48 * HOUR);
     ensure!(
         rig.world
             .snapshot
@@ -123,12 +166,13 @@ fn settle(catalog: &Catalog, pods: usize, kept: f64) -> Result<[String; 7]> {
     };
     Ok([
         format!("{before:.2}"),
-        format!("{:.2}", rig.bill()),
+        format!("{settled:.2}"),
         format!("{ideal:.2}"),
-        format!("{:+.1}%", 100.0 * (rig.bill() / ideal - 1.0)),
+        format!("{:+.1}%", 100.0 * (settled / ideal - 1.0)),
         count(|news| matches!(news, News::Done(_))),
         count(|news| matches!(news, News::NotDelivered(..))),
-        format!("{:.2}", rig.evictions as f64 / left as f64),
+        format!("{:.2}", early as f64 / left as f64),
+        (rig.evictions - early).to_string(),
     ])
 }
 
@@ -138,8 +182,10 @@ fn main() -> Result<()> {
         "Catalogue",
         "Nodes are",
         "Zone spread",
+        "Sizes",
         "Budget",
-        "Median ms",
+        "Search, ms",
+        "Second check, ms",
         "Moves found",
     ]);
     let mut bills = catalogs::table(&[
@@ -153,25 +199,38 @@ fn main() -> Result<()> {
         "Moves",
         "Not delivered",
         "Evictions a pod",
+        "Evictions on days 3 and 4",
     ]);
-    for (name, catalog) in args
-        .catalogs
-        .all()?
-        .into_iter()
-        .filter(|(name, _)| *name != "linear")
-    {
-        for (state, millicores, spread, budget) in [
-            ("full", 750, false, "10%"),
-            ("83% full", 650, true, "10%"),
-            ("half empty", 380, false, "10%"),
-            ("half empty", 380, true, "100%"),
-        ] {
-            let case = [name, state, if spread { "yes" } else { "no" }, budget].map(str::to_owned);
-            passes.add_row(
-                case.into_iter()
-                    .chain(pass(&catalog, millicores, spread, budget)?),
-            );
+    let mut catalogs = args.catalogs.all()?;
+    catalogs.retain(|(name, _)| *name != "linear");
+    for &(name, ref catalog) in &catalogs {
+        let eight = eight_cores();
+        let any = json!([]);
+        for spread in [false, true] {
+            let world = fleet(catalog, spread)?;
+            for (state, millicores, (choice, sizes), budget) in [
+                ("full", 750, ("all", &any), "100%"),
+                ("83% full", 650, ("all", &any), "10%"),
+                // No pod fits on another node and no size is cheaper, so every trial is made in vain.
+                ("full", 750, ("8 cores", &eight), "100%"),
+                ("83% full", 650, ("all", &any), "100%"),
+                ("half empty", 380, ("all", &any), "10%"),
+                ("half empty", 380, ("all", &any), "100%"),
+            ] {
+                let case = [
+                    name,
+                    state,
+                    if spread { "yes" } else { "no" },
+                    choice,
+                    budget,
+                ];
+                let times = pass(world.clone(), millicores, sizes, budget)?;
+                passes.add_row(case.map(str::to_owned).into_iter().chain(times));
+            }
         }
+    }
+    println!("One pass over 1,000 nodes and 10,000 pods\n{passes}\n");
+    for &(name, ref catalog) in &catalogs {
         for (&pods, kept) in args
             .pods
             .iter()
@@ -184,10 +243,13 @@ fn main() -> Result<()> {
                     format!("{}%", kept * 100.0),
                 ]
                 .into_iter()
-                .chain(settle(&catalog, pods, kept)?),
+                .chain(
+                    settle(catalog, pods, kept)
+                        .with_context(|| format!("{name}, {pods} pods, {kept} kept"))?,
+                ),
             );
         }
     }
-    println!("One pass over 1,000 nodes and 10,000 pods\n{passes}\n\nThe settled bill\n{bills}");
+    println!("The settled bill\n{bills}");
     Ok(())
 }

@@ -1,13 +1,13 @@
 //! Drift, consolidation, evictions and the takeover, each once and with short timers.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use windlass_sim::azure::{Operation, Step, Support};
 use windlass_sim::drill::takeover;
-use windlass_sim::manifests::{class, deployment, on_demand, pdb, pool};
-use windlass_sim::{Daemon, Object, Scenario, Testbed, kubelet, tools, wait};
+use windlass_sim::manifests::{class, deployment, on_demand, pdb, pod, pool};
+use windlass_sim::{Daemon, Object, Rule, Scenario, Testbed, kubelet, tools, wait};
 
 use crate::WINDLASS;
 
@@ -281,6 +281,17 @@ async fn each_node_that_stays_says_why_and_one_that_went_has_a_record() -> Resul
             .sum("windlass_disruption_hourly_savings_microdollars_total", &[]),
         112_000.0
     );
+    let labels = [
+        ("consolidation_policy", "when_empty_or_underutilized"),
+        ("termination_mode", "graceful"),
+    ];
+    assert_eq!(
+        daemon
+            .metrics()
+            .await?
+            .sum("karpenter_nodeclaims_disrupted_total", &labels),
+        1.0
+    );
     bed.await_rest(&daemon, 2 * WHILE).await?;
     bed.audit().await
 }
@@ -290,7 +301,13 @@ async fn evicted_lost_and_expired_nodes_go_whatever_the_budget() -> Result<()> {
     let mut scenario = Scenario::brisk();
     scenario.azure.timings.eviction_notice = Duration::from_secs(15);
     let bed = Testbed::with(WINDLASS, scenario).await?;
-    let mut daemon = start(&bed, &[]).await?;
+    // No timer of voluntary disruption may stand between a notice and its drain.
+    let never = [
+        "REMOVAL_VALIDATION_WAIT",
+        "CONSOLIDATION_VALIDATION_WAIT",
+        "CONSOLIDATION_INTERVAL",
+    ];
+    let mut daemon = start(&bed, &never.map(|timer| (timer, "1h"))).await?;
     let mut spot = on_demand(&SIZES[..1]);
     spot[0]["values"] = json!(["spot"]);
     let slow = json!({"template": {"metadata": {"annotations": {kubelet::SHUTDOWN: "1m"}}, "spec": {"terminationGracePeriodSeconds": 5}}});
@@ -304,7 +321,7 @@ async fn evicted_lost_and_expired_nodes_go_whatever_the_budget() -> Result<()> {
     bed.await_running("web", 10).await?;
     bed.await_claims(10).await?;
 
-    let (machines, began) = (bed.azure.machines(), Instant::now());
+    let machines = bed.azure.machines();
     machines[..5]
         .iter()
         .try_for_each(|machine| bed.azure.evict(&machine.name))?;
@@ -312,10 +329,6 @@ async fn evicted_lost_and_expired_nodes_go_whatever_the_budget() -> Result<()> {
     bed.kube
         .await_count("nodes", 5, |node| node.has_taint("karpenter.sh/disrupted"))
         .await?;
-    println!(
-        "tainted and draining {:?} after the notice",
-        began.elapsed()
-    );
     assert!(
         going
             .iter()
@@ -341,6 +354,18 @@ async fn evicted_lost_and_expired_nodes_go_whatever_the_budget() -> Result<()> {
     assert!(
         bed.calls(Operation::DeleteMachines) < 5,
         "their deletes share calls"
+    );
+
+    let noticed = [
+        ("reason", "spot_interrupted"),
+        ("termination_mode", "eventual"),
+    ];
+    assert_eq!(
+        daemon
+            .metrics()
+            .await?
+            .sum("karpenter_nodeclaims_disrupted_total", &noticed),
+        5.0
     );
 
     // A VM vanishes under a PDB that allows nothing. A Node that is only not Ready is left alone.
@@ -380,6 +405,64 @@ async fn evicted_lost_and_expired_nodes_go_whatever_the_budget() -> Result<()> {
         )),
         [1.0; 2]
     );
+    bed.audit().await
+}
+
+#[tokio::test]
+async fn a_node_that_only_looks_empty_to_a_lagging_watch_stays() -> Result<()> {
+    let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
+    let daemon = start(&bed, &[("DISABLE_LEADER_ELECTION", "true")]).await?;
+    let patient = json!({"disruption": {"consolidateAfter": "Never"}});
+    bed.apply([
+        class("default", json!({})),
+        pool("main", patient),
+        deployment("web", 1, "1", json!({})),
+    ])
+    .await?;
+    let node = node_of(&bed, "web").await?;
+    bed.kube.scale("deployments", "web", 0).await?;
+    bed.kube.await_count("pods", 0, |_| true).await?;
+
+    // The role loses the right to watch pods, and the watch that it has is cut.
+    let roles = bed.kube.list("clusterroles").await?;
+    let role = roles
+        .iter()
+        .find(|role| role.name().contains("under-test"))
+        .context("no role")?;
+    let mut rules = role["rules"].clone();
+    let all = rules.as_array_mut().into_iter().flatten();
+    all.filter(|rule| rule["resources"] == json!(["pods"]))
+        .for_each(|rule| rule["verbs"] = json!(["list"]));
+    bed.excuse(Rule::Forbidden);
+    bed.kube
+        .patch("clusterroles", role.name(), json!({"rules": rules}))
+        .await?;
+    let logged = async |words: &str| {
+        wait::until(words, async || {
+            ensure!(daemon.log().contains(words));
+            Ok(())
+        })
+        .await
+    };
+    daemon.set_connected(false);
+    logged("watch failed").await?;
+    daemon.set_connected(true);
+    logged("cannot watch resource").await?;
+
+    bed.apply([pod("unseen", "1", json!({"nodeName": node}))])
+        .await?;
+    edit_pool(
+        &bed,
+        "main",
+        json!({"disruption": {"consolidateAfter": "0s"}}),
+    )
+    .await?;
+    logged("until the watch has caught up").await?;
+    bed.kube
+        .patch("clusterroles", role.name(), json!({"rules": role["rules"]}))
+        .await?;
+    bed.kube.await_event("DisruptionUndone").await?;
+    assert_eq!((node_of(&bed, "unseen").await?, created(&bed)), (node, 1));
     bed.audit().await
 }
 

@@ -71,7 +71,12 @@ impl Pass<'_> {
                     .events
                     .warning(self.subject(), "TerminationGracePeriodExpiring", message);
             }
-            self.report(lifecycle::deletion_begun);
+            let pool = self
+                .claim
+                .pool()
+                .and_then(|name| self.ctx.cluster.pools.get(name));
+            let policy = pool.map(|pool| pool.spec.disruption.consolidation_policy);
+            self.report(move |claim| lifecycle::deletion_begun(claim, policy));
             self.commit().await?;
         }
         if let (Some(deleted), None) = (

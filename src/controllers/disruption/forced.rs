@@ -1,23 +1,54 @@
 //! Deletes the claims of nodes that are being evicted, are unhealthy or have expired.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{Controller, switches, until};
 use crate::api::conditions::INITIALIZED;
+use crate::api::record::{self, Record};
 use crate::api::{NodeClaim, annotations};
+use crate::cluster::Delta;
 use crate::controllers::claim;
 use crate::controllers::events::{Severity, Subject};
 use crate::controllers::queue::Outcome;
+use crate::plan::disruption::Settings;
 use crate::plan::disruption::forced::{self, Forced, Health};
 use crate::plan::lifecycle::drain;
+use crate::plan::model::Node;
 
 /// How often a paused repair counts the pool's unhealthy nodes again.
 const RECOUNT: Duration = Duration::from_secs(15);
 const REPEAT_PAUSED: Duration = Duration::from_secs(900);
+
+/// Each pool's health as last counted. Every unhealthy node asks, so in an outage counting each
+/// time would grow with the square of the pool.
+#[derive(Default)]
+pub(super) struct Census(Mutex<HashMap<Option<String>, (Instant, Health)>>);
+
+impl Census {
+    fn health(&self, pool: Option<&str>, count: impl FnOnce() -> Health) -> Health {
+        let mut counted = self.0.lock();
+        counted.retain(|_, (at, _)| at.elapsed() < RECOUNT);
+        let known = counted.entry(pool.map(Into::into));
+        known.or_insert_with(|| (Instant::now(), count())).1
+    }
+
+    pub fn notice(&self, delta: &Delta<Node>, settings: &Settings) {
+        let ailing = |node: &Option<Arc<Node>>| {
+            node.as_deref()
+                .map(|node| forced::ailment(node, settings, Timestamp::now()).is_some())
+        };
+        if ailing(&delta.old) != ailing(&delta.new) {
+            self.0.lock().clear();
+        }
+    }
+}
 
 impl Controller {
     pub(super) async fn force(self: Arc<Self>, name: String) -> Outcome {
@@ -35,10 +66,15 @@ impl Controller {
         match forced::decide(
             &claim,
             node.as_deref(),
-            || self.health(claim.pool(), now),
+            || {
+                self.census
+                    .health(claim.pool(), || self.count(claim.pool(), now))
+            },
             rules,
             now,
         ) {
+            // A suspension ends without a change to any object.
+            Forced::Wait(_) if rules.1.launches_suspended => return Ok(Some(4 * RECOUNT)),
             Forced::Wait(due) => return Ok(due.map(until)),
             Forced::RepairPaused(why) => {
                 let subject = node
@@ -63,6 +99,16 @@ impl Controller {
                         annotations::TERMINATION_TIMESTAMP.into(),
                         format!("{deadline:.0}"),
                     );
+                    // A claim that got the deadline and then lived on would have its next drain cut short.
+                    if !claim.is_deleting() {
+                        let record = Record {
+                            removal: Some(cause.clone()),
+                            ..Record::read(claim.annotations())
+                        };
+                        hurried
+                            .annotations_mut()
+                            .insert(record::ANNOTATION.into(), record.encode());
+                    }
                     claim = Arc::new(ctx.update(&*claim, &hurried).await?);
                 }
                 if !claim.is_deleting() {
@@ -79,7 +125,7 @@ impl Controller {
     }
 
     /// Claims without a pool are counted together.
-    fn health(&self, pool: Option<&str>, now: Timestamp) -> Health {
+    fn count(&self, pool: Option<&str>, now: Timestamp) -> Health {
         let (cluster, settings) = (&self.ctx.cluster, &self.ctx.settings.disruption);
         let claims = cluster
             .claims
@@ -87,12 +133,57 @@ impl Controller {
             .into_iter()
             .filter(|claim| claim.pool() == pool && claim.conditions().is_true(INITIALIZED));
         let nodes: Vec<_> = claims.filter_map(|claim| cluster.node_of(&claim)).collect();
-        Health {
-            nodes: nodes.len(),
-            unhealthy: nodes
-                .iter()
-                .filter(|node| forced::ailment(node, settings, now).is_some())
-                .count(),
-        }
+        Health::of(nodes.iter().map(|node| &**node), settings, now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::model::NodeCondition;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pool_is_counted_again_only_when_a_nodes_health_turns_or_time_has_passed() {
+        let (census, settings) = (Census::default(), crate::arm::from_flags(&[]).unwrap());
+        let ask = |nodes| {
+            census
+                .health(Some("a"), || Health {
+                    nodes,
+                    unhealthy: 0,
+                })
+                .nodes
+        };
+        let node = |status| {
+            let ready = NodeCondition {
+                kind: "Ready".into(),
+                status,
+                reason: String::new(),
+                message: String::new(),
+                since: None,
+            };
+            Some(Arc::new(Node {
+                conditions: vec![ready],
+                ..Node::default()
+            }))
+        };
+        assert_eq!(ask(1), 1);
+        census.notice(
+            &Delta {
+                old: node(Some(false)),
+                new: node(None),
+            },
+            &settings,
+        );
+        assert_eq!(ask(2), 1);
+        census.notice(
+            &Delta {
+                old: node(Some(true)),
+                new: node(None),
+            },
+            &settings,
+        );
+        assert_eq!(ask(3), 3);
+        tokio::time::advance(RECOUNT).await;
+        assert_eq!(ask(4), 4);
     }
 }

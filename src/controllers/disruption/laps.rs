@@ -15,7 +15,7 @@ use crate::api::{Condition, ConditionStatus, NodeClaim, Reason, taints};
 use crate::controllers::events::Subject;
 use crate::controllers::provisioner::{self, WRITES_AT_ONCE};
 use crate::controllers::write::is_stale;
-use crate::controllers::{Context, claim};
+use crate::controllers::{Context, claim, drain};
 use crate::plan::disruption::{Disruptor, Lap, PodEvents, Step, World};
 use crate::telemetry::controller::{self as health, Pass};
 
@@ -91,6 +91,7 @@ impl Controller {
             let mut lap: Lap;
             (disruptor, lap) = tokio::task::spawn_blocking(decide).await?;
             let decided_in = started.elapsed();
+            disruptor.pace(decided_in, Timestamp::now());
             let history = &disruptor.history;
             self.ctx.memory.change(|remembered| {
                 let changed = remembered.disruption != *history;
@@ -179,12 +180,34 @@ impl Controller {
             }
             Step::Remove(name, cause) => {
                 if let Some(claim) = live(&name) {
+                    confirm_pods(ctx, &claim).await?;
                     claim::remove(ctx, &claim, cause).await?;
                 }
             }
         }
         Ok(())
     }
+}
+
+/// The last check saw only what the watch had brought. This fails if the API server knows of more.
+async fn confirm_pods(ctx: &Context, claim: &NodeClaim) -> anyhow::Result<()> {
+    let Some(node) = ctx.cluster.node_of(claim) else {
+        return Ok(());
+    };
+    let (seen, live) = (
+        ctx.cluster.pods_on(&node.name),
+        drain::live_pods(ctx, &node).await?,
+    );
+    for pod in live.iter().filter(|pod| pod.is_movable()) {
+        anyhow::ensure!(
+            seen.iter()
+                .any(|it| it.uid == pod.uid && it.do_not_disrupt == pod.do_not_disrupt),
+            "Node {} stays until the watch has caught up with its pod {}",
+            node.name,
+            pod.key()
+        );
+    }
+    Ok(())
 }
 
 /// Puts the taint and the `DisruptionReason` condition on, or takes them off.

@@ -34,6 +34,7 @@ struct Controller {
     pod_events: Mutex<PodEvents>,
     /// Why each claim stays, as of the last lap that looked at it.
     holds: Mutex<HashMap<String, Option<Hold>>>,
+    census: forced::Census,
     lap_due: Notify,
     forced: Queue,
     marks: Queue,
@@ -45,6 +46,7 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
         ctx: ctx.clone(),
         pod_events: Mutex::default(),
         holds: Mutex::default(),
+        census: forced::Census::default(),
         lap_due: Notify::new(),
         forced: Queue::new("removal"),
         marks: Queue::new("drift"),
@@ -73,7 +75,9 @@ pub(super) fn switches(ctx: &Context) -> Switches {
     Switches {
         spot_to_spot: gates.spot_to_spot_consolidation,
         repair: gates.node_repair,
-        launches_suspended: ctx.fleet.suspension().is_some(),
+        // Until the cluster has been read, AKS's own provisioner may turn out to be on.
+        launches_suspended: ctx.fleet.suspension().is_some()
+            || ctx.fleet.market().borrow().is_none(),
     }
 }
 
@@ -100,6 +104,9 @@ impl Controller {
     }
 
     fn notice(&self, cluster: &Cluster, change: &Change) {
+        if let Change::Node(delta) = change {
+            self.census.notice(delta, &self.ctx.settings.disruption);
+        }
         match change {
             Change::Pod(delta) => {
                 let node = delta

@@ -29,7 +29,7 @@ pub fn tally(report: &Report) -> disruption::Move<'_> {
         } else {
             report.method.into()
         },
-        pool: report.leaving.first().map_or("", |party| &party.pool),
+        pool: report.pool(),
         replaces: !report.arriving.is_empty(),
         saving: report.hourly_before() - report.hourly_after(),
     }

@@ -17,7 +17,7 @@ use self::window::Window;
 use super::events::{Severity, Subject};
 use super::{Context, claim};
 use crate::api::record::{Cause, Record, Verdict};
-use crate::api::{NodeClaim, NodePool, Reason};
+use crate::api::{NodeClaim, NodePool, Reason, labels};
 use crate::cluster::Change;
 use crate::plan::lifecycle::after;
 use crate::plan::model::Pod;
@@ -30,6 +30,7 @@ const NAME: &str = "provisioner";
 /// Claims being created or deleted at one time.
 pub(super) const WRITES_AT_ONCE: usize = 48;
 const REPEAT_REFUSAL: Duration = Duration::from_secs(300);
+const ADOPTION_PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
     let window = Arc::new(Window::default());
@@ -49,7 +50,12 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
     let passes = async {
         health::started(NAME);
         let settings = &ctx.settings;
+        let mut adopted = false;
         loop {
+            if !adopted && ctx.open_market().is_some() {
+                _ = tokio::time::timeout(ADOPTION_PATIENCE, adoption(&ctx)).await;
+                adopted = true;
+            }
             let (started, now) = (Instant::now(), Timestamp::now());
             let result = if provision(&ctx).await? {
                 Pass::Success
@@ -81,6 +87,20 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
     tokio::select! {
         ended = news => ended,
         ended = passes => ended,
+    }
+}
+
+/// Waits until every claim says which size it is. One that Karpenter left in mid-launch does not
+/// before its machine has been found, and its pods would be bought a second node.
+async fn adoption(ctx: &Context) {
+    let is_blank = |claim: &Arc<NodeClaim>| {
+        claim.spec.node_class_ref.is_ours()
+            && claim.pool().is_some()
+            && !claim.is_deleting()
+            && claim.label(labels::INSTANCE_TYPE).is_none()
+    };
+    while ctx.cluster.claims.all().iter().any(is_blank) {
+        tokio::time::sleep(Duration::from_millis(200)).await;
     }
 }
 

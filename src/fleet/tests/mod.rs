@@ -6,5 +6,6 @@ mod market;
 mod promises;
 mod rig;
 mod settings;
+mod tags;
 
 pub(super) use rig::client;

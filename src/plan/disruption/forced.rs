@@ -30,10 +30,23 @@ pub enum Forced {
 }
 
 /// How many nodes a pool has, and how many of them are unhealthy.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Health {
     pub nodes: usize,
     pub unhealthy: usize,
+}
+
+impl Health {
+    pub fn of<'a>(
+        nodes: impl IntoIterator<Item = &'a Node>,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Self {
+        nodes.into_iter().fold(Self::default(), |sum, node| Self {
+            nodes: sum.nodes + 1,
+            unhealthy: sum.unhealthy + usize::from(ailment(node, settings, now).is_some()),
+        })
+    }
 }
 
 pub fn decide(

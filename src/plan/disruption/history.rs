@@ -9,7 +9,8 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::hold::{Hold, Why};
-use super::moves::{GOAL, Method, Move, Report};
+use super::moves::{GOAL, Move};
+use super::report::{Method, Report};
 use super::view::{Member, View, name_of};
 use super::{Lap, News, Settings, World, drift};
 use crate::api::conditions::{DRIFTED, INITIALIZED};
@@ -24,6 +25,8 @@ const MOST_REPORT_BYTES: usize = 300_000;
 const MOST_STRIKES: usize = 500;
 /// A moved pod that has had no node for this long was not placed as planned.
 const STRANDED_AFTER: Duration = Duration::from_secs(60);
+/// A strike holds nothing while its pool is less than this share as full as before the failed move.
+const EMPTIER: f64 = 0.9;
 
 /// Names the pods that replace one another: a controller adds a last part to their common name.
 pub(super) fn workload(pod: &Pod) -> String {
@@ -54,6 +57,32 @@ struct Strike {
     at: Timestamp,
     until: Timestamp,
     why: String,
+    /// The failed move's pool, and how full that was before it.
+    pool: String,
+    utilization: f64,
+    /// The [`circumstances`] of a repeated failure. It holds past `until` for as long as they last.
+    repeated_in: Option<String>,
+}
+
+impl Strike {
+    /// Many workloads share nodes with the one that failed, and real savings must not wait for it.
+    fn holds(&self, view: &View) -> bool {
+        let emptier = |now: f64| now < self.utilization * EMPTIER;
+        (view.now < self.until || self.repeated_in.is_some())
+            && !view.utilization(&self.pool).is_some_and(emptier)
+    }
+}
+
+/// Changes when pods ask for something else or a pool is edited. Until then a move would fail again.
+fn circumstances(view: &View) -> String {
+    let edits: i64 = view
+        .snapshot
+        .pools
+        .iter()
+        .filter_map(|pool| pool.metadata.generation)
+        .sum();
+    let Resources { cpu, memory, .. } = view.demand();
+    format!("{cpu}/{memory}/{edits}")
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,16 +99,8 @@ pub(super) struct Review {
     neighbours: HashMap<String, BTreeSet<String>>,
     /// What all pods asked for at the time. More demand excuses a new node.
     demand: Resources,
+    utilization: f64,
     until: Timestamp,
-}
-
-fn demand(view: &View) -> Resources {
-    view.snapshot
-        .pods
-        .iter()
-        .filter(|pod| pod.is_movable())
-        .map(|pod| &pod.shape.requests)
-        .sum()
 }
 
 impl Review {
@@ -87,14 +108,18 @@ impl Review {
         if done.report.method.reason() != DisruptionReason::Underutilized {
             return None;
         }
-        let residents = view
-            .members
-            .values()
-            .flat_map(|member| member.movable().map(|pod| (&member.node.name, pod)));
         let places: HashSet<_> = done.workloads.values().flatten().collect();
-        let residents = residents
-            .filter(|(node, _)| places.contains(node))
-            .map(|(node, pod)| (node, workload(pod)));
+        let hosts = done
+            .destinations
+            .iter()
+            .filter_map(|name| view.members.get(&**name));
+        let residents = hosts
+            .filter(|member| places.contains(&member.node.name))
+            .flat_map(|member| {
+                member
+                    .movable()
+                    .map(|pod| (&member.node.name, workload(pod)))
+            });
         let arrivals = done
             .workloads
             .iter()
@@ -115,7 +140,9 @@ impl Review {
                 .iter()
                 .map(|(name, places)| (name.clone(), around(places)))
                 .collect(),
-            demand: demand(view),
+            // The drain has begun, and the successors of its pods may not exist yet.
+            demand: view.demand().each_max(&done.demand),
+            utilization: done.utilization,
             until: after(view.now, settings.move_review_period),
         })
     }
@@ -154,21 +181,18 @@ impl History {
         }
     }
 
-    pub(super) fn drift_allowed(&self, member: &Member) -> Result<(), Hold> {
-        self.stops.get(member.pool_name).map_or(Ok(()), |stop| {
-            Err(Why::ReplacementsDrift.because(&stop.why))
-        })
+    pub(super) fn drift_allowed(&self, pool: &str) -> Result<(), Hold> {
+        self.stops.get(pool).map_or(
+            Ok(()),
+            |stop| Err(Why::ReplacementsDrift.because(&stop.why)),
+        )
     }
 
-    pub(super) fn consolidation_allowed(
-        &self,
-        member: &Member,
-        now: Timestamp,
-    ) -> Result<(), Hold> {
+    pub(super) fn consolidation_allowed(&self, member: &Member, view: &View) -> Result<(), Hold> {
         let struck = |pod| {
             self.strikes
                 .get(&workload(pod))
-                .filter(|strike| now < strike.until)
+                .filter(|strike| strike.holds(view))
         };
         match member
             .movable()
@@ -177,8 +201,13 @@ impl History {
             .max_by_key(|strike| strike.until)
         {
             Some(strike) => Err(Why::MoveDidNotDeliver.because(format!(
-                "held off until {:.0}: {}",
-                strike.until, strike.why
+                "held off until {:.0}{}: {}",
+                strike.until,
+                strike
+                    .repeated_in
+                    .as_ref()
+                    .map_or("", |_| ", and then until pods or pools change"),
+                strike.why
             ))),
             None => Ok(()),
         }
@@ -194,8 +223,16 @@ impl History {
     ) {
         let settings = world.settings;
         self.watch_replacements(view, settings, lap);
-        self.strikes
-            .retain(|_, strike| view.now < after(strike.until, settings.move_hold_off));
+        self.strikes.retain(|_, strike| {
+            let then = strike
+                .repeated_in
+                .as_ref()
+                .filter(|_| view.now >= strike.until);
+            if then.is_some_and(|then| *then != circumstances(view)) {
+                (strike.repeated_in, strike.until) = (None, view.now);
+            }
+            strike.repeated_in.is_some() || view.now < after(strike.until, settings.move_hold_off)
+        });
         reviews.retain(|review| view.now < review.until);
         if !reviews.is_empty() {
             self.review(view, world, reviews, lap);
@@ -271,7 +308,7 @@ impl History {
     /// A move did not deliver if, with no more demand than before, one of the workloads that it moved
     /// has a pod that waits in vain, or nodes had to be bought for it that undo half of the saving.
     fn review(&mut self, view: &View, world: &World, reviews: &mut Vec<Review>, lap: &mut Lap) {
-        let (now, demand, settings) = (view.now, demand(view), world.settings);
+        let (now, demand, settings) = (view.now, view.demand(), world.settings);
         let savings = reviews
             .iter()
             .map(|it| {
@@ -354,14 +391,15 @@ impl History {
                         settings.move_review_period
                     },
                 );
-                self.strikes.insert(
-                    name.clone(),
-                    Strike {
-                        at: now,
-                        until,
-                        why: why.clone(),
-                    },
-                );
+                let strike = Strike {
+                    at: now,
+                    until,
+                    why: why.clone(),
+                    pool: review.report.pool().into(),
+                    utilization: review.utilization,
+                    repeated_in: earlier.map(|_| circumstances(view)),
+                };
+                self.strikes.insert(name.clone(), strike);
             }
             lap.news
                 .push(News::NotDelivered(review.report.clone(), why));

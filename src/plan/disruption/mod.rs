@@ -6,14 +6,18 @@
 //! out. Moves live in memory alone, since each can be undone until the last step: a successor
 //! finds marks that belong to no move and clears them.
 
+mod allowance;
 pub mod budget;
 mod consolidate;
 pub mod drift;
 pub mod forced;
+mod guards;
 mod history;
 pub mod hold;
+mod last_check;
 mod moves;
 mod replace;
+mod report;
 pub mod rig;
 mod schedule;
 mod search;
@@ -29,21 +33,28 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use self::allowance::Budgets;
 pub use self::history::History;
 use self::history::Review;
 use self::hold::Hold;
+use self::last_check::LastCheck;
 use self::moves::Moves;
-pub use self::moves::{Method, Replacement, Report};
+pub use self::moves::Replacement;
+pub use self::report::{Method, Report};
 use self::search::{Search, Waiting};
 pub use self::settings::{Settings, Switches};
 pub use self::standing::standing;
-use self::view::{Budgets, View};
+use self::view::View;
 pub use self::view::{PodEvents, is_pod_event, last_activity, quiet_from};
 use super::Snapshot;
 use super::lifecycle::after;
 use super::provision::{Market, Options};
 use crate::api::record::{Cause, Record};
 use crate::api::{DisruptionReason, NodeClaim, OfferingKey};
+
+/// After a search that found nothing, the next waits this many times as long as it took, within a limit.
+const SEARCH_REST_FACTOR: u32 = 20;
+const LONGEST_SEARCH_REST: Duration = Duration::from_secs(300);
 
 /// Everything that a lap reads.
 pub struct World<'a> {
@@ -63,7 +74,7 @@ pub struct World<'a> {
 
 impl World<'_> {
     /// What a claim costs an hour, at today's price or else the one that it was bought at.
-    fn hourly(&self, claim: &NodeClaim) -> f64 {
+    pub(super) fn hourly(&self, claim: &NodeClaim) -> f64 {
         let offering = self.market.zip(OfferingKey::from_labels(claim.labels()));
         let listed = offering
             .and_then(|(market, key)| market.catalog.prices.get(&key.size, key.capacity_type));
@@ -150,10 +161,8 @@ impl Disruptor {
         let mut lap = Lap::default();
         self.history
             .observe(&view, world, &mut self.reviews, &mut lap);
-        for done in self
-            .moves
-            .advance(&view, world.settings, &self.history, &mut lap)
-        {
+        let check = LastCheck::new(world, &view, &self.history);
+        for done in self.moves.advance(check, &mut lap) {
             self.reviews
                 .extend(Review::of(&done, &view, world.settings));
             self.history.remember(&done.report);
@@ -162,6 +171,16 @@ impl Disruptor {
         self.search(world, &view, &mut lap);
         self.moves.mark(&view, &mut lap);
         lap
+    }
+
+    /// Notes how long the last lap took, so that a large settled cluster is searched less often.
+    pub fn pace(&mut self, took: Duration, now: Timestamp) {
+        if std::mem::take(&mut self.waiting.fruitless) {
+            let rest = took
+                .saturating_mul(SEARCH_REST_FACTOR)
+                .min(LONGEST_SEARCH_REST);
+            self.waiting.next_search = self.waiting.next_search.max(Some(after(now, rest)));
+        }
     }
 
     /// The moves that a lap would begin, found without waiting and then forgotten.
@@ -205,6 +224,7 @@ impl Disruptor {
             world,
             view,
             budgets,
+            expecting: self.moves.expecting(view),
             lap,
             history: &self.history,
             moves: &mut self.moves,

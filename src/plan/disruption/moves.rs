@@ -1,163 +1,25 @@
 //! Moves under way: from the taint to the deletion, or back.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use itertools::Itertools;
 use jiff::Timestamp;
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
 
-use super::history::{History, workload};
+use super::history::workload;
 use super::hold::{Hold, Why};
+use super::last_check::LastCheck;
+use super::report::{Method, Party, Report};
 use super::view::{Member, View, name_of};
 use super::{Lap, News, Settings, Step, World, drift};
-use crate::api::conditions::{DISRUPTION_REASON, DRIFTED, INITIALIZED};
-use crate::api::record::REPLACES;
-use crate::api::record::{Cause, Record};
-use crate::api::{DisruptionReason, NodeClaim, Reason, labels, taints};
+use crate::api::conditions::{DISRUPTION_REASON, INITIALIZED};
+use crate::api::record::{REPLACES, Record};
+use crate::api::{DisruptionReason, NodeClaim, Resources, taints};
 use crate::plan::lifecycle::after;
 use crate::plan::model::Pod;
 use crate::plan::provision::{Launch, Placement};
 
 /// On a replacement: the [`drift::goal`] that it was made from.
 pub(super) const GOAL: &str = "windlass.dev/goal";
-/// How long the writes that begin a move may keep failing.
-const MARKING_TIMEOUT: Duration = Duration::from_secs(120);
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter, strum::IntoStaticStr,
-)]
-#[strum(serialize_all = "lowercase")]
-pub enum Method {
-    Empty,
-    Single,
-    Multi,
-    Drift,
-}
-
-impl Method {
-    pub fn reason(self) -> DisruptionReason {
-        match self {
-            Self::Empty => DisruptionReason::Empty,
-            Self::Single | Self::Multi => DisruptionReason::Underutilized,
-            Self::Drift => DisruptionReason::Drifted,
-        }
-    }
-}
-
-/// A move as people read it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    pub method: Method,
-    pub why: String,
-    pub decided: Timestamp,
-    pub leaving: Vec<Party>,
-    pub arriving: Vec<Party>,
-    /// Each pod, and the Node or new claim that it was expected on.
-    pub pods: Vec<(String, String)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Party {
-    pub claim: String,
-    /// Empty for a new claim.
-    pub node: String,
-    pub pool: String,
-    pub size: String,
-    /// USD an hour.
-    pub hourly: f64,
-}
-
-impl Party {
-    pub(super) fn leaving(member: &Member, hourly: f64) -> Self {
-        let size = member
-            .claim
-            .label(labels::INSTANCE_TYPE)
-            .unwrap_or_default()
-            .into();
-        Self {
-            claim: member.name.into(),
-            node: member.node.name.clone(),
-            pool: member.pool_name.into(),
-            size,
-            hourly,
-        }
-    }
-
-    pub(super) fn arriving(claim: &str, launch: &Launch) -> Self {
-        let (pool, size) = (launch.pool.clone(), launch.offering.size.clone());
-        Self {
-            claim: claim.into(),
-            node: String::new(),
-            pool,
-            size,
-            hourly: launch.hourly,
-        }
-    }
-}
-
-impl Report {
-    pub fn hourly_before(&self) -> f64 {
-        self.leaving
-            .iter()
-            .fold(0.0, |sum, party| sum + party.hourly)
-    }
-
-    pub fn hourly_after(&self) -> f64 {
-        self.arriving
-            .iter()
-            .fold(0.0, |sum, party| sum + party.hourly)
-    }
-
-    /// One line: why, what replaces what, the prices, and where the first few pods go.
-    pub fn summary(&self) -> String {
-        let sizes = |parties: &[Party]| {
-            let counts = parties
-                .iter()
-                .map(|party| &party.size)
-                .sorted()
-                .dedup_with_count();
-            counts
-                .map(|(count, size)| format!("{count} {size}"))
-                .join(", ")
-        };
-        let by = if self.arriving.is_empty() {
-            "nothing".into()
-        } else {
-            sizes(&self.arriving)
-        };
-        let (before, after) = (self.hourly_before(), self.hourly_after());
-        let pods = self
-            .pods
-            .iter()
-            .take(5)
-            .map(|(pod, to)| format!("; {pod} to {to}"))
-            .join("");
-        let more = self
-            .pods
-            .get(5..)
-            .filter(|rest| !rest.is_empty())
-            .map(|rest| format!("; {} more pods", rest.len()));
-        format!(
-            "{}: {} replaced by {by}, ${before:.4} to ${after:.4} an hour{pods}{}",
-            self.why,
-            sizes(&self.leaving),
-            more.unwrap_or_default()
-        )
-    }
-
-    fn cause(&self) -> Cause {
-        let reason = match self.method.reason() {
-            DisruptionReason::Empty => Reason::Empty,
-            DisruptionReason::Underutilized => Reason::Underutilized,
-            DisruptionReason::Drifted => Reason::Drifted,
-        };
-        Cause::new(reason, self.summary())
-    }
-}
 
 #[derive(Debug)]
 pub struct Replacement {
@@ -191,9 +53,15 @@ pub(super) struct Move {
     pub destinations: BTreeSet<String>,
     /// For each workload that it moves, the Nodes and new claims that its pods were expected on.
     pub workloads: HashMap<String, BTreeSet<String>>,
+    /// What those pods ask for, by the claim or else the Node that they were expected on.
+    pub room: BTreeMap<String, Resources>,
+    /// What all pods of the cluster asked for when it began.
+    pub demand: Resources,
+    /// How full its first node's pool was then.
+    pub utilization: f64,
     /// Its replacements, until its nodes are marked.
-    unlaunched: Vec<Replacement>,
-    /// It has passed its last check.
+    pub unlaunched: Vec<Replacement>,
+    /// It passed its last check when that was last made.
     committed: bool,
 }
 
@@ -211,6 +79,9 @@ impl Move {
             report,
             destinations: BTreeSet::new(),
             workloads: HashMap::new(),
+            room: BTreeMap::new(),
+            demand: Resources::default(),
+            utilization: 0.0,
             unlaunched: Vec::new(),
             committed: false,
         }
@@ -242,15 +113,30 @@ impl Move {
             .or_default()
             .insert(place.into());
         self.destinations.extend(claim.map(Into::into));
+        *self.room.entry(claim.unwrap_or(place).into()).or_default() += &pod.shape.requests;
     }
 
     /// Those of its nodes that have not been deleted yet.
-    fn members<'v, 'a>(&self, view: &'v View<'a>) -> impl Iterator<Item = &'v Member<'a>> {
+    pub fn members<'v, 'a>(&self, view: &'v View<'a>) -> impl Iterator<Item = &'v Member<'a>> {
         self.report
             .leaving
             .iter()
             .filter_map(|party| view.members.get(&*party.claim))
             .filter(|member| !member.is_going())
+    }
+
+    pub fn is_marked(&self, view: &View) -> bool {
+        self.members(view).all(is_marked)
+    }
+
+    /// Whether the deletion of one of its claims has been written. Until then it can be undone.
+    fn is_past_undoing(&self, view: &View) -> bool {
+        let is_removed = |party: &Party| {
+            view.claims.get(&*party.claim).is_none_or(|claim| {
+                claim.is_deleting() || Record::read(claim.annotations()).removal.is_some()
+            })
+        };
+        self.committed && self.report.leaving.iter().any(is_removed)
     }
 }
 
@@ -291,6 +177,18 @@ impl Moves {
             .any(|new| !view.claims.contains_key(&*new.claim))
     }
 
+    /// The pools in which a replacement is on its way that a restart or an undo has left without a
+    /// move. It will serve once it is ready, so to launch another would be to buy it twice.
+    pub fn expecting<'a>(&self, view: &View<'a>) -> HashSet<&'a str> {
+        let arriving = view.claims.iter().filter(|(name, claim)| {
+            claim.annotation(REPLACES).is_some()
+                && !claim.is_deleting()
+                && !claim.conditions().is_true(INITIALIZED)
+                && self.reserved.get(**name) != Some(&Timestamp::MAX)
+        });
+        arriving.filter_map(|(_, &claim)| claim.pool()).collect()
+    }
+
     pub fn consolidating(&self) -> bool {
         self.active
             .iter()
@@ -321,13 +219,8 @@ impl Moves {
     }
 
     /// Takes every move as far as it can go, and returns those that have been carried out.
-    pub fn advance(
-        &mut self,
-        view: &View,
-        settings: &Settings,
-        history: &History,
-        lap: &mut Lap,
-    ) -> Vec<Move> {
+    pub fn advance(&mut self, mut check: LastCheck, lap: &mut Lap) -> Vec<Move> {
+        let (view, settings) = (check.view, check.world.settings);
         let (now, mut done) = (view.now, Vec::new());
         for mut current in std::mem::take(&mut self.active) {
             if current.members(view).next().is_none() {
@@ -336,8 +229,8 @@ impl Moves {
                 }
                 continue;
             }
-            if !current.committed {
-                match self.check(&current, view, settings, history, lap) {
+            if !current.is_past_undoing(view) {
+                match check.passes(&current, lap) {
                     Ok(ready) => current.committed = ready,
                     Err(why) => {
                         self.undo(current, why, settings, now, lap);
@@ -345,7 +238,7 @@ impl Moves {
                     }
                 }
             }
-            if current.members(view).all(is_marked) {
+            if current.is_marked(view) {
                 lap.steps.extend(
                     current
                         .unlaunched
@@ -384,94 +277,6 @@ impl Moves {
                 .map(|name| (name.clone(), Timestamp::MAX)),
         );
         done
-    }
-
-    /// Whether the old nodes may be deleted now, or else why the move cannot go on at all.
-    fn check(
-        &self,
-        current: &Move,
-        view: &View,
-        settings: &Settings,
-        history: &History,
-        lap: &mut Lap,
-    ) -> Result<bool, String> {
-        let (reason, now) = (current.report.method.reason(), view.now);
-        for member in current.members(view) {
-            member
-                .unprotected(reason, now)
-                .map_err(|hold| hold.message)?;
-            match reason {
-                DisruptionReason::Empty if !member.is_empty() => {
-                    return Err("a pod has arrived".into());
-                }
-                DisruptionReason::Drifted if member.drift().is_none() => {
-                    return Err("the node is no longer drifted".into());
-                }
-                DisruptionReason::Drifted => {
-                    history.drift_allowed(member).map_err(|hold| hold.message)?
-                }
-                // Replacing a drifted node is worth a wait in the drain; saving money is not.
-                DisruptionReason::Underutilized => view
-                    .evictable(member, |pdb| pdb.never_allows)
-                    .map_err(|hold| hold.message)?,
-                DisruptionReason::Empty => {}
-            }
-        }
-        let mut ready = current.members(view).all(is_marked);
-        if !ready && now >= after(current.report.decided, MARKING_TIMEOUT) {
-            return Err("its nodes could not be tainted".into());
-        }
-        for name in &current.destinations {
-            if current
-                .unlaunched
-                .iter()
-                .any(|replacement| replacement.name() == name)
-            {
-                ready = false;
-                continue;
-            }
-            let claim = view
-                .claims
-                .get(&**name)
-                .ok_or_else(|| format!("NodeClaim {name}, which was to take its pods, is gone"))?;
-            let record = Record::read(claim.annotations());
-            if claim.is_deleting() || record.failure.is_some() {
-                let why = record.failure.map_or_else(
-                    || "is being deleted".into(),
-                    |cause| format!("failed ({})", cause.reason),
-                );
-                return Err(format!(
-                    "NodeClaim {name}, which was to take its pods, {why}"
-                ));
-            }
-            if reason == DisruptionReason::Drifted
-                && claim.conditions().is_true(DRIFTED)
-                && current.report.arriving.iter().any(|new| new.claim == *name)
-            {
-                return Err(format!("its replacement {name} has drifted too"));
-            }
-            if !claim.conditions().is_true(INITIALIZED)
-                || !view.node_of(claim).is_some_and(|node| node.is_ready())
-            {
-                ready = false;
-                // Until Azure has taken it, the claim's own deadlines apply.
-                let waited_from = record
-                    .accepted
-                    .or(claim.conditions().true_since(INITIALIZED));
-                match waited_from.map(|start| {
-                    after(
-                        start.max(current.report.decided),
-                        settings.replacement_timeout,
-                    )
-                }) {
-                    Some(due) if due <= now => {
-                        return Err(format!("NodeClaim {name} was not ready in time"));
-                    }
-                    due => due.into_iter().for_each(|due| lap.recheck(due, now)),
-                }
-            }
-        }
-        Ok(ready)
     }
 
     /// Replacements that exist are left: the next attempt can use them, and emptiness removes them if not.

@@ -4,39 +4,29 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
-use super::hold::Why;
-use super::moves::{Method, Move};
-use super::search::Search;
+use super::hold::{Hold, Why};
+use super::moves::Move;
+use super::report::Method;
+use super::search::{Search, no_place, not_bought_yet};
 use super::view::Member;
 use crate::api::DisruptionReason::Drifted;
-use crate::api::conditions::{DRIFTED, INITIALIZED};
-use crate::api::record::REPLACES;
+use crate::api::conditions::DRIFTED;
 use crate::plan::model::Node;
 use crate::plan::provision::{Market, Plan, Trial, WhatIf, launches_for};
 
 impl<'s, 'a> Search<'s, 'a> {
     /// Empty nodes go first, then those that drifted first.
     pub(super) fn replace_drifted(&mut self, mut drifted: Vec<&'s Member<'a>>, market: &Market) {
-        // A replacement that a restart or an undo has left behind will serve, once it is ready.
-        let arriving = self.view.claims.iter().filter(|(name, claim)| {
-            claim.annotation(REPLACES).is_some()
-                && !claim.is_deleting()
-                && !claim.conditions().is_true(INITIALIZED)
-                && !self.moves.reserves(name)
-        });
-        let expecting: HashSet<_> = arriving.filter_map(|(_, claim)| claim.pool()).collect();
         drifted.retain(|member| {
-            let hold = if self.world.switches.launches_suspended {
-                Why::LaunchesSuspended.because(
+            let free = if self.world.switches.launches_suspended {
+                Err(Why::LaunchesSuspended.because(
                     "it has drifted, but PROVISION_MODE allows no replacement to be launched",
-                )
-            } else if expecting.contains(member.pool_name) {
-                Why::AwaitingCapacity.because("an earlier replacement is still on its way")
+                ))
             } else {
-                return true;
+                not_bought_yet(&self.expecting, member.pool_name)
             };
-            self.hold(member, Drifted, hold);
-            false
+            free.map_err(|hold| self.hold(member, Drifted, hold))
+                .is_ok()
         });
         drifted.sort_by_key(|member| {
             (
@@ -131,24 +121,33 @@ impl<'s, 'a> Search<'s, 'a> {
                 .get_or_insert_with(|| WhatIf::new(world.snapshot, market, &options, world.now));
             // A pod sent to another drifted node moves twice, so that is the second choice.
             let (without, current) = ([member.name], |node: &Node| !drifted.contains(&*node.name));
-            let choices = [
-                Trial {
-                    open: &current,
-                    ..Trial::without(&without)
-                },
-                Trial::without(&without),
-            ];
-            let mut left = None;
-            let workable = choices.iter().find(|trial| {
-                left = what_if.try_out(trial).unschedulable.pop();
-                left.is_none()
-            });
-            if let Some(trial) = workable {
-                self.budgets.charge(member);
-                self.begin_replacing(member, what_if.commit(trial));
+            let mut trial = Trial {
+                open: &current,
+                ..Trial::without(&without)
+            };
+            let mut plan = what_if.try_out(&trial);
+            if !plan.unschedulable.is_empty() {
+                trial = Trial::without(&without);
+                plan = what_if.try_out(&trial);
             }
-            left.into_iter()
-                .for_each(|left| self.hold(member, Drifted, super::search::no_place(&left)));
+            match self.is_workable(&plan) {
+                Ok(()) => {
+                    self.budgets.charge(member);
+                    self.begin_replacing(member, what_if.commit(&trial));
+                }
+                Err(hold) => self.hold(member, Drifted, hold),
+            }
         }
+    }
+
+    /// A replacement may come from another pool than the node, as when that has a higher weight.
+    fn is_workable(&self, plan: &Plan) -> Result<(), Hold> {
+        if let Some(left) = plan.unschedulable.last() {
+            return Err(no_place(left));
+        }
+        plan.launches.iter().try_for_each(|launch| {
+            self.history.drift_allowed(&launch.pool)?;
+            not_bought_yet(&self.expecting, &launch.pool)
+        })
     }
 }

@@ -117,6 +117,13 @@ impl Rig {
     }
 
     pub fn decide(&mut self) -> Lap {
+        let mut disruptor = std::mem::take(&mut self.disruptor);
+        let lap = self.in_world(|world| disruptor.lap(world));
+        self.disruptor = disruptor;
+        lap
+    }
+
+    pub fn in_world<T>(&self, decide: impl FnOnce(&World) -> T) -> T {
         let nominated: HashSet<_> = self
             .world
             .options
@@ -126,7 +133,7 @@ impl Rig {
             .collect();
         let new_name =
             |pool: &str| format!("{pool}-new{:04}", self.named.replace(self.named.get() + 1));
-        self.disruptor.lap(&World {
+        decide(&World {
             snapshot: &self.world.snapshot,
             market: Some(&self.world.market),
             options: &self.world.options,

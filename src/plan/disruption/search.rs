@@ -1,16 +1,18 @@
 //! Finds the next moves: empty nodes, then drifted ones, then consolidation.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 
+use super::allowance::Budgets;
 use super::consolidate::Proposal;
 use super::history::History;
 use super::hold::{Hold, Why};
-use super::moves::{Method, Move, Moves, Party, Replacement};
-use super::view::{Budgets, Member, View};
+use super::moves::{Move, Moves, Replacement};
+use super::report::{Method, Party};
+use super::view::{Member, View};
 use super::{Lap, World};
 use crate::api::conditions::INITIALIZED;
 use crate::api::record::REPLACES;
@@ -28,12 +30,16 @@ pub(super) struct Waiting {
     since: HashMap<DisruptionReason, HashMap<String, Timestamp>>,
     pub proposals: Vec<Proposal>,
     pub next_search: Option<Timestamp>,
+    /// The last search for a consolidation found none, and waits for no replacement.
+    pub fruitless: bool,
 }
 
 pub(super) struct Search<'s, 'a> {
     pub world: &'s World<'a>,
     pub view: &'s View<'a>,
     pub budgets: Budgets<'a>,
+    /// See [`Moves::expecting`].
+    pub expecting: HashSet<&'a str>,
     pub history: &'s History,
     pub moves: &'s mut Moves,
     pub waiting: &'s mut Waiting,
@@ -74,6 +80,8 @@ impl<'s, 'a> Search<'s, 'a> {
             .into_iter()
             .filter_map(|launch| Replacement::new(launch, reason, self.world));
         new.follow(&plan.placed, replacements.collect());
+        new.demand = self.view.demand().clone();
+        new.utilization = self.view.utilization(new.report.pool()).unwrap_or(0.0);
         for member in new
             .report
             .leaving
@@ -122,8 +130,10 @@ impl<'s, 'a> Search<'s, 'a> {
         let now = self.world.now;
         self.view.screen(member, reason)?;
         match reason {
-            DisruptionReason::Drifted => self.history.drift_allowed(member)?,
-            DisruptionReason::Underutilized => self.history.consolidation_allowed(member, now)?,
+            DisruptionReason::Drifted => self.history.drift_allowed(member.pool_name)?,
+            DisruptionReason::Underutilized => {
+                self.history.consolidation_allowed(member, self.view)?
+            }
             DisruptionReason::Empty => {}
         }
         if let Some((hold, until)) = self
@@ -243,4 +253,12 @@ pub(super) fn no_place(left: &Unschedulable) -> Hold {
         left.cause.reason,
         left.cause.message
     ))
+}
+
+/// Refuses a launch in a pool that is `expecting` an earlier replacement.
+pub(super) fn not_bought_yet(expecting: &HashSet<&str>, pool: &str) -> Result<(), Hold> {
+    if expecting.contains(pool) {
+        return Err(Why::AwaitingCapacity.because("an earlier replacement is still on its way"));
+    }
+    Ok(())
 }

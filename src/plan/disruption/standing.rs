@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
+use super::allowance::Budgets;
 use super::hold::{Hold, Why};
-use super::view::{Budgets, Member, PodEvents, View, name_of};
+use super::view::{Member, PodEvents, View, name_of};
 use crate::api::conditions::DISRUPTION_REASON;
 use crate::api::record::Record;
 use crate::api::{DisruptionReason, NodeClaim, Reason};

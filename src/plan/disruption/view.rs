@@ -1,12 +1,12 @@
 //! The managed nodes with their pods and pools, and the rules that need nothing else.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::budget::{self, Limit};
+use super::guards::Guards;
 use super::hold::{Hold, Why};
 use crate::api::conditions::{DRIFTED, INITIALIZED};
 use crate::api::{
@@ -37,7 +37,9 @@ pub struct View<'a> {
     pub members: BTreeMap<&'a str, Member<'a>>,
     pub now: Timestamp,
     by_provider_id: HashMap<String, &'a Node>,
-    pdbs: HashMap<&'a str, Vec<&'a Arc<Pdb>>>,
+    guards: Guards<'a>,
+    demand: OnceCell<Resources>,
+    utilization: OnceCell<HashMap<String, f64>>,
 }
 
 pub(super) fn name_of(meta: &kube::api::ObjectMeta) -> &str {
@@ -82,6 +84,10 @@ pub fn is_pod_event(old: Option<&Pod>, new: Option<&Pod>) -> bool {
         || (occupies(old) && old.map(|pod| &pod.uid) != new.map(|pod| &pod.uid))
 }
 
+fn share(asked: &Resources, room: &Resources) -> f64 {
+    (asked.cpu as f64 / room.cpu.max(1) as f64).max(asked.memory as f64 / room.memory.max(1) as f64)
+}
+
 impl<'a> View<'a> {
     pub fn new(snapshot: &'a Snapshot, pod_events: &PodEvents, now: Timestamp) -> Self {
         let ours = snapshot
@@ -100,10 +106,9 @@ impl<'a> View<'a> {
             members: BTreeMap::new(),
             now,
             by_provider_id: identified.collect(),
-            pdbs: snapshot
-                .pdbs
-                .iter()
-                .into_group_map_by(|pdb| pdb.namespace.as_str()),
+            guards: Guards::new(&snapshot.pdbs),
+            demand: OnceCell::new(),
+            utilization: OnceCell::new(),
         };
         let pools: HashMap<_, _> = snapshot
             .pools
@@ -138,6 +143,35 @@ impl<'a> View<'a> {
             .copied()
     }
 
+    /// What all pods that need a node of some kind ask for.
+    pub fn demand(&self) -> &Resources {
+        self.demand.get_or_init(|| {
+            let movable = self.snapshot.pods.iter().filter(|pod| pod.is_movable());
+            movable.map(|pod| &pod.shape.requests).sum()
+        })
+    }
+
+    /// As [`Member::utilization`], for all of a pool's nodes that have pods and are not going.
+    pub fn utilization(&self, pool: &str) -> Option<f64> {
+        let all = self.utilization.get_or_init(|| {
+            let mut sums = HashMap::<_, (Resources, Resources)>::new();
+            let working = self
+                .members
+                .values()
+                .filter(|it| !it.is_going() && !it.is_empty());
+            for member in working {
+                let (asked, room) = sums.entry(member.pool_name).or_default();
+                *asked += &member.asked();
+                *room += &member.node.allocatable;
+            }
+            let shares = sums
+                .into_iter()
+                .map(|(pool, (asked, room))| (pool.to_owned(), share(&asked, &room)));
+            shares.collect()
+        });
+        all.get(pool).copied()
+    }
+
     /// What keeps a node from being disrupted for `reason`, budgets apart.
     pub fn screen(&self, member: &Member, reason: DisruptionReason) -> Result<(), Hold> {
         if reason != DisruptionReason::Drifted {
@@ -165,14 +199,10 @@ impl<'a> View<'a> {
     }
 
     fn refusal(&self, pod: &Pod, closed: fn(&Pdb) -> bool) -> Option<String> {
-        let in_namespace = self
-            .pdbs
-            .get(pod.namespace())
-            .filter(|_| pod.phase == Phase::Running)?;
-        let selecting = in_namespace
-            .iter()
-            .filter(|pdb| pdb.selects(pod))
-            .collect_vec();
+        if pod.phase != Phase::Running {
+            return None;
+        }
+        let selecting = self.guards.of(pod);
         let names = || {
             selecting
                 .iter()
@@ -240,15 +270,19 @@ impl<'a> Member<'a> {
 
     /// The share of its CPU or of its memory that pods ask for, whichever is larger.
     pub fn utilization(&self) -> f64 {
-        let asked: Resources = self
-            .pods
-            .iter()
-            .filter(|pod| pod.is_active())
-            .map(|pod| &pod.shape.requests)
-            .sum();
-        let room = &self.node.allocatable;
-        (asked.cpu as f64 / room.cpu.max(1) as f64)
-            .max(asked.memory as f64 / room.memory.max(1) as f64)
+        share(&self.asked(), &self.node.allocatable)
+    }
+
+    fn asked(&self) -> Resources {
+        let active = self.pods.iter().filter(|pod| pod.is_active());
+        active.map(|pod| &pod.shape.requests).sum()
+    }
+
+    /// The room that its pods leave.
+    pub fn free(&self) -> Resources {
+        let running = self.pods.iter().filter(|pod| pod.phase != Phase::Finished);
+        let asked: Resources = running.map(|pod| &pod.shape.requests).sum();
+        &self.node.allocatable - &asked
     }
 
     /// Whether enough is unused for several smaller nodes to stand a chance against it.
@@ -300,6 +334,18 @@ impl<'a> Member<'a> {
     }
 
     fn allows_consolidation(&self, reason: DisruptionReason, now: Timestamp) -> Result<(), Hold> {
+        self.policy_allows(reason)?;
+        if self.is_settling(now) {
+            return Err(Why::RecentPodActivity.because(format!(
+                "its pods changed less than consolidateAfter ({}) ago",
+                self.pool.spec.disruption.consolidate_after
+            )));
+        }
+        Ok(())
+    }
+
+    /// Whether its pool consolidates such nodes at all.
+    pub fn policy_allows(&self, reason: DisruptionReason) -> Result<(), Hold> {
         let (pool, rules) = (self.pool_name, &self.pool.spec.disruption);
         if self.pool.is_static() {
             Err(Why::StaticPool.because(format!("NodePool {pool} holds a fixed number of nodes")))
@@ -311,101 +357,8 @@ impl<'a> Member<'a> {
             Err(Why::Policy.because(format!(
                 "NodePool {pool} has consolidationPolicy: WhenEmpty, and the node has pods"
             )))
-        } else if self.is_settling(now) {
-            Err(Why::RecentPodActivity.because(format!(
-                "its pods changed less than consolidateAfter ({}) ago",
-                rules.consolidate_after
-            )))
         } else {
             Ok(())
         }
-    }
-}
-
-/// What is left of every pool's budgets as moves are chosen.
-#[derive(Clone)]
-pub struct Budgets<'a> {
-    pub pools: BTreeMap<&'a str, PoolBudget>,
-}
-
-#[derive(Clone)]
-pub struct PoolBudget {
-    pub limits: BTreeMap<DisruptionReason, Limit>,
-    /// Nodes that are going, not Ready or chosen, whatever the reason.
-    pub used: usize,
-}
-
-impl<'a> Budgets<'a> {
-    pub fn new(view: &View<'a>, moving: impl Fn(&Member) -> bool) -> Self {
-        let members = view
-            .members
-            .values()
-            .into_group_map_by(|member| member.pool_name);
-        let ours = view
-            .snapshot
-            .pools
-            .iter()
-            .filter(|pool| pool.class_ref().is_ours());
-        let pools = ours.map(|pool| {
-            let name = name_of(&pool.metadata);
-            let members = members.get(name).map_or(&[][..], Vec::as_slice);
-            let reasons = <DisruptionReason as strum::IntoEnumIterator>::iter();
-            let budget = PoolBudget {
-                limits: reasons
-                    .map(|reason| (reason, budget::limit(pool, reason, members.len(), view.now)))
-                    .collect(),
-                used: members
-                    .iter()
-                    .filter(|it| it.is_going() || !it.node.is_ready() || moving(it))
-                    .count(),
-            };
-            (name, budget)
-        });
-        Self {
-            pools: pools.collect(),
-        }
-    }
-
-    /// Whether `member` may go after `ahead` others of its pool that have not been charged yet.
-    pub fn allow(
-        &self,
-        member: &Member,
-        reason: DisruptionReason,
-        ahead: usize,
-    ) -> Result<(), Hold> {
-        let pool = member.pool_name;
-        let found = self
-            .pools
-            .get(pool)
-            .and_then(|budget| Some((budget.used, budget.limits.get(&reason)?)));
-        let (used, limit) = found.ok_or_else(|| {
-            Why::NoPool.because(format!("NodePool {pool} is not for an AKSNodeClass"))
-        })?;
-        // A node that is not Ready is among those used already.
-        if used + ahead + usize::from(member.node.is_ready()) <= limit.nodes {
-            return Ok(());
-        }
-        let state = if limit.nodes == 0 {
-            "allows no node to go"
-        } else {
-            "is used up by nodes that are going or not Ready"
-        };
-        Err(Why::Budget.because(format!(
-            "{} of NodePool {pool} {state} (reason {reason})",
-            limit.source
-        )))
-    }
-
-    pub fn charge(&mut self, member: &Member) {
-        if let Some(budget) = self.pools.get_mut(member.pool_name) {
-            budget.used += usize::from(member.node.is_ready());
-        }
-    }
-
-    pub fn timers(&self) -> impl Iterator<Item = Timestamp> {
-        self.pools
-            .values()
-            .flat_map(|budget| budget.limits.values())
-            .filter_map(|limit| limit.until)
     }
 }

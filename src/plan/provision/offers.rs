@@ -80,7 +80,8 @@ pub struct Offers<'a> {
     pub ledger: Ledger,
     /// Per pool, the account of each resource that it limits.
     pub limits: Vec<BTreeMap<&'a str, usize>>,
-    pub nodes_per_zone: FnvHashMap<(usize, Zone), u32>,
+    /// By pool. Trials change it as they remove and buy nodes.
+    pub nodes_per_zone: std::cell::RefCell<FnvHashMap<(usize, Zone), u32>>,
     /// Whether `minValues` refuses a packing, or is only reported on.
     pub strict: bool,
 }
@@ -196,9 +197,15 @@ impl<'a> Offers<'a> {
                 .get(labels::ZONE)
                 .and_then(|zone| Zone::from_label(zone))
             {
-                *self.nodes_per_zone.entry((at, zone)).or_default() += 1;
+                self.count_nodes(at, zone, 1);
             }
         }
+    }
+
+    pub fn count_nodes(&self, pool: usize, zone: Zone, more: i32) {
+        let mut all = self.nodes_per_zone.borrow_mut();
+        let nodes = all.entry((pool, zone)).or_default();
+        *nodes = nodes.saturating_add_signed(more);
     }
 
     /// What a node of this capacity takes from its pool's limits.

@@ -26,6 +26,7 @@ use super::{Market, MinValuesPolicy, Options, Placement, Plan, Unschedulable};
 use crate::api::Reason;
 use crate::api::record::Cause;
 use crate::plan::Snapshot;
+use crate::plan::lifecycle::drain;
 use crate::plan::model::{Effect, Pdb, Pod, Taint};
 
 /// A solve is repeated at most this often to get round limits and quota.
@@ -342,9 +343,9 @@ pub(super) fn waiting_pods<'a>(
         .filter(|pdb| pdb.never_allows)
         .collect_vec();
     let can_leave = |host: &Host, pod: &Pod| {
-        let forced = host
-            .claim
-            .is_some_and(|claim| claim.spec.termination_grace_period.is_some());
+        let forced = host.claim.is_some_and(|claim| {
+            claim.spec.termination_grace_period.is_some() || drain::deadline(claim).is_some()
+        });
         forced || !(pod.is_protected(now) || firm.iter().any(|pdb| Pdb::selects(pdb, pod)))
     };
     let leaving = hosts.all.iter().filter(|host| host.state == State::Leaving);

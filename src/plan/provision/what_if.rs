@@ -16,7 +16,7 @@ use super::pack::{Packing, Strategy};
 use super::planner::{Planner, movable, waiting_pods};
 use super::volumes::Storage;
 use super::{Market, Options, Plan};
-use crate::api::CapacityType;
+use crate::api::{CapacityType, Zone, labels};
 use crate::plan::Snapshot;
 use crate::plan::model::{Node, Pod};
 
@@ -135,6 +135,7 @@ impl<'a> WhatIf<'a> {
         let mut open = planner.hosts.all.iter().map(takes_pods).collect_vec();
         gone.iter().for_each(|host| open[*host] = false);
         let mut ledger = planner.kept.ledger.clone();
+        let mut vacated = Vec::new();
         for host in going.iter().map(|host| &planner.hosts.all[*host]) {
             if let Some(pool) = offers
                 .pools
@@ -142,6 +143,8 @@ impl<'a> WhatIf<'a> {
                 .position(|pool| host.counts_in(pool.name))
             {
                 ledger.refund(&offers.limit_charges(pool, &host.capacity));
+                let zone = host.labels.get(labels::ZONE);
+                vacated.extend(zone.and_then(|zone| Some((pool, Zone::from_label(zone)?))));
             }
         }
         let lane = match trial.capacity_type {
@@ -164,9 +167,18 @@ impl<'a> WhatIf<'a> {
             lane,
             ledger,
         };
+        // Or a roll would gather a pool in whichever zone comes first.
+        let count = |more| {
+            vacated
+                .iter()
+                .for_each(|&(pool, zone)| offers.count_nodes(pool, zone, more))
+        };
+        count(-1);
         let plan = planner.plan(pods, &scope, trial.strategy, keep);
         if keep {
             planner.kept.gone = scope.gone;
+        } else {
+            count(1);
         }
         plan
     }
@@ -202,6 +214,8 @@ impl<'a> Planner<'a> {
             .map(|riders| riders.iter())
             .collect_vec();
         for bin in &packing.bins {
+            let offers = &self.lanes.offers;
+            offers.count_nodes(offers.all[bin.offer].pool, offers.site(bin.offer).zone, 1);
             for &(item, count) in &bin.takes {
                 for counter in riders[item]
                     .by_ref()

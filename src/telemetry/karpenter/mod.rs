@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::lifecycle::Claim;
 use super::metric::{Counter, Gauge, Histogram, Label, NODEPOOL, Summary, metrics};
-use crate::api::Reason;
+use crate::api::{ConsolidationPolicy, Reason};
 
 pub use super::metric::karpenter_enabled as enabled;
 
@@ -107,13 +107,33 @@ pub(super) fn cloud_error(method: &str, error: &str) {
     CLOUD_ERRORS.inc(&["nodeclaim.lifecycle", method, "azure", error]);
 }
 
-pub(super) fn deletion_begun(claim: &Claim, reason: Reason) {
-    let mode = match reason {
-        Reason::Unhealthy | Reason::SpotEviction | Reason::MachineGone => "forceful",
-        _ => "graceful",
-    };
+pub(super) fn deletion_begun(claim: &Claim, reason: Reason, policy: Option<ConsolidationPolicy>) {
+    let (policy, mode) = (
+        policy_label(reason, policy),
+        termination_mode(claim, reason),
+    );
     if let Some(reason) = disruption(reason) {
-        CLAIMS_DISRUPTED.inc(&[reason, claim.pool, claim.capacity_type, "", mode]);
+        CLAIMS_DISRUPTED.inc(&[reason, claim.pool, claim.capacity_type, policy, mode]);
+    }
+}
+
+/// Only consolidation names its pool's policy.
+fn policy_label(reason: Reason, policy: Option<ConsolidationPolicy>) -> &'static str {
+    match policy.filter(|_| matches!(reason, Reason::Empty | Reason::Underutilized)) {
+        None => "",
+        Some(ConsolidationPolicy::WhenEmpty) => "when_empty",
+        Some(ConsolidationPolicy::WhenEmptyOrUnderutilized) => "when_empty_or_underutilized",
+        Some(ConsolidationPolicy::Balanced) => "balanced",
+    }
+}
+
+/// Whether the drain waits for its pods without limit, until a deadline, or not at all.
+fn termination_mode(claim: &Claim, reason: Reason) -> &'static str {
+    match claim.deadline {
+        _ if matches!(reason, Reason::Unhealthy | Reason::MachineGone) => "forceful",
+        None => "graceful",
+        deadline if deadline > claim.deleted => "eventual",
+        Some(_) => "forceful",
     }
 }
 
@@ -145,4 +165,38 @@ pub(super) fn reconciled(controller: &str, failed: bool, took: Duration) {
 
 pub(super) fn queue_depth(controller: &str, due: usize) {
     QUEUE_DEPTH.set(&[controller, controller], due as f64);
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn a_disruption_is_labelled_with_its_policy_and_its_drains_deadline() {
+        let (meta, at) = (Default::default(), |second| {
+            Timestamp::from_second(second).ok()
+        });
+        for (reason, deadline, expected) in [
+            (Reason::Empty, None, ["balanced", "graceful"]),
+            (Reason::Underutilized, at(70), ["balanced", "eventual"]),
+            (Reason::Drifted, at(70), ["", "eventual"]),
+            (Reason::Expired, at(10), ["", "forceful"]),
+            (Reason::SpotEviction, at(40), ["", "eventual"]),
+            (Reason::Unhealthy, at(11), ["", "forceful"]),
+        ] {
+            let claim = Claim {
+                deleted: at(10),
+                deadline,
+                ..Claim::new(&meta, None)
+            };
+            let policy = policy_label(reason, Some(ConsolidationPolicy::Balanced));
+            assert_eq!(
+                [policy, termination_mode(&claim, reason)],
+                expected,
+                "{reason}"
+            );
+        }
+    }
 }

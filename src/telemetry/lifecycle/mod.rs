@@ -15,7 +15,7 @@ use super::metric::{self, Counter, Histogram, Label, POOL, metrics};
 use super::trace::Span;
 use super::{TraceContext, karpenter};
 use crate::api::record::{self, Cause, Record, Verdict};
-use crate::api::{Reason, annotations, labels};
+use crate::api::{ConsolidationPolicy, Reason, annotations, labels};
 
 const OPERATION: Label = Label::of::<Operation>("operation");
 const REASON: Label = Label::among("reason", || {
@@ -148,6 +148,8 @@ pub struct Claim<'a> {
     pub machine_id: Option<&'a str>,
     pub created: Timestamp,
     pub deleted: Option<Timestamp>,
+    /// When its drain stops waiting for pods.
+    pub deadline: Option<Timestamp>,
     pub record: Record,
     pub trace: Option<TraceContext>,
     pub removal_trace: Option<TraceContext>,
@@ -172,6 +174,7 @@ impl<'a> Claim<'a> {
             machine_id: annotation(annotations::MACHINE_ID),
             created: created.map_or_else(Timestamp::now, |time| time.0),
             deleted: meta.deletion_timestamp.as_ref().map(|time| time.0),
+            deadline: annotation(annotations::TERMINATION_TIMESTAMP).and_then(|at| at.parse().ok()),
             record: record.unwrap_or_default(),
             trace: annotation(record::TRACEPARENT).and_then(TraceContext::parse),
             removal_trace: annotation(record::REMOVAL_TRACEPARENT).and_then(TraceContext::parse),
@@ -280,7 +283,7 @@ pub fn judged(claim: &Claim, slo: Slo, verdict: Verdict) {
 }
 
 /// The claim's removal has begun. A launch of ours that was still under way ends as cancelled.
-pub fn deletion_begun(claim: &Claim) {
+pub fn deletion_begun(claim: &Claim, policy: Option<ConsolidationPolicy>) {
     let _scope = claim.enter(Operation::Delete);
     let record = &claim.record;
     if record.prepared.is_some() && record.initialized.is_none() && record.failure.is_none() {
@@ -288,7 +291,7 @@ pub fn deletion_begun(claim: &Claim) {
     }
     STARTED.inc(&[claim.pool, Operation::Delete.into()]);
     let reason = claim.removal_cause().reason;
-    karpenter::deletion_begun(claim, reason);
+    karpenter::deletion_begun(claim, reason, policy);
     tracing::info!(reason = reason.as_str(), "removal begun");
 }
 

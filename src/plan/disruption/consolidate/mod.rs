@@ -13,10 +13,12 @@ use jiff::Timestamp;
 use self::trial::{Deal, Trials};
 use super::News;
 use super::hold::{Hold, Why};
-use super::moves::{Method, Move, Party, Report};
+use super::moves::Move;
+use super::report::{Method, Party, Report};
 use super::search::Search;
 use super::view::Member;
 use crate::api::DisruptionReason::Underutilized;
+use crate::api::record::REPLACES;
 use crate::plan::lifecycle::after;
 use crate::plan::provision::{Market, Plan};
 
@@ -52,22 +54,27 @@ impl<'s, 'a> Search<'s, 'a> {
             .iter()
             .flat_map(|proposal| &proposal.report.leaving);
         let proposed = proposed.filter_map(|party| self.view.members.get(&*party.claim));
+        // A replacement whose move was lost has no quiet period to wait for: it was bought for this.
+        let unused =
+            |member: &Member| member.claim.annotation(REPLACES).is_some() && member.is_empty();
         let closed = self
             .view
             .members
             .values()
-            .filter(|member| member.is_settling(now))
+            .filter(|member| member.is_settling(now) && !unused(member))
             .chain(proposed);
         let mut trials = Trials::new(
             self.world,
             self.view,
             (market, &options),
             closed.map(|member| &*member.node.name).collect(),
+            self.expecting.clone(),
         );
         if self.waiting.proposals.is_empty() {
             self.lap.searched = true;
             self.waiting.next_search = Some(after(now, settings.consolidation_interval));
             self.propose(candidates, &mut trials);
+            self.waiting.fruitless = self.waiting.proposals.is_empty() && self.expecting.is_empty();
         } else {
             self.confirm(&candidates, &mut trials);
         }

@@ -9,7 +9,7 @@ use crate::api::{AksNodeClass, CapacityType, ConsolidationPolicy, OfferingKey};
 use crate::catalog::{InstanceType, Offering, PriceSource};
 use crate::plan::disruption::World;
 use crate::plan::disruption::hold::{Hold, Why};
-use crate::plan::disruption::search::no_place;
+use crate::plan::disruption::search::{no_place, not_bought_yet};
 use crate::plan::disruption::view::{Member, View, name_of};
 use crate::plan::model::Node;
 use crate::plan::provision::{Launch, Market, Options, Plan, Strategy, Trial, WhatIf};
@@ -43,6 +43,8 @@ pub struct Trials<'t, 'a> {
     what_if: Option<WhatIf<'t>>,
     /// The Nodes that may be given no pods.
     closed: HashSet<&'a str>,
+    /// The pools in which nothing may be launched yet.
+    expecting: HashSet<&'a str>,
     /// The Nodes that earlier deals remove or fill.
     taken: HashSet<String>,
     splits: usize,
@@ -69,6 +71,7 @@ impl<'t, 'a> Trials<'t, 'a> {
         view: &'t View<'a>,
         (market, options): (&'t Market, &'t Options),
         closed: HashSet<&'a str>,
+        expecting: HashSet<&'a str>,
     ) -> Self {
         Self {
             world,
@@ -77,6 +80,7 @@ impl<'t, 'a> Trials<'t, 'a> {
             options,
             what_if: None,
             closed,
+            expecting,
             taken: HashSet::new(),
             splits: 0,
             sizes: HashMap::new(),
@@ -200,6 +204,9 @@ impl<'t, 'a> Trials<'t, 'a> {
             self.check_spot(&deal, before)?;
         }
         self.check_balance(&deal, before)?;
+        for launch in &deal.launches {
+            not_bought_yet(&self.expecting, &launch.pool)?;
+        }
         Ok(deal)
     }
 

@@ -4,8 +4,9 @@ use proptest::prelude::*;
 use windlass_sim::manifests::pdb;
 
 use super::*;
+use crate::api::{ConsolidationPolicy, Period, record};
 use crate::catalog::Prices;
-use crate::plan::disruption::{hold, standing};
+use crate::plan::disruption::{Disruptor, hold, standing};
 use crate::plan::model::DoNotDisrupt;
 
 const SMALL: &str = "Standard_D2s_v5";
@@ -84,8 +85,31 @@ fn a_merge_that_the_scheduler_will_not_honour_is_tried_twice_at_most() {
         .for_each(|name| rig.assert_held(name, Why::MoveDidNotDeliver, "though the plan had room"));
 
     let stored = serde_json::to_string(&rig.disruptor.history).unwrap();
-    rig.disruptor = crate::plan::disruption::Disruptor::new(serde_json::from_str(&stored).unwrap());
+    rig.disruptor = Disruptor::new(serde_json::from_str(&stored).unwrap());
     assert_eq!(rig.run(HOUR), 0, "a restart forgets nothing");
+    assert_eq!(
+        rig.run(72 * HOUR),
+        0,
+        "nothing has changed, so it would fail again"
+    );
+    rig.pool().metadata.generation = Some(100);
+    rig.run(HOUR);
+    assert_eq!(rig.done().len(), 3, "one more try");
+}
+
+#[test]
+fn moves_that_did_not_deliver_do_not_hold_a_pool_that_has_emptied_since() {
+    let mut rig = shrunk(on_demand(&[MEDIUM]), "3", &[("db", 1500), ("web", 1500)]);
+    rig.apart = |a, b| a.labels != b.labels;
+    rig.run(HOUR);
+    rig.allow(&[SMALL, MEDIUM]);
+    assert_eq!((rig.run(HOUR), rig.done().len()), (0, 2));
+    rig.apart = |_, _| false;
+    for pod in &mut rig.world.snapshot.pods {
+        Arc::make_mut(&mut Arc::make_mut(pod).shape).requests.cpu = 500;
+    }
+    rig.run(HOUR);
+    assert_eq!(rig.sizes(), [SMALL]);
 }
 
 #[test]
@@ -329,4 +353,117 @@ fn a_small_node_that_the_scheduler_makes_necessary_does_not_spoil_a_large_saving
     assert!(was_large(rig.done()[0]));
     let missed = |news: &News| matches!(news, News::NotDelivered(report, _) if was_large(report));
     assert!(!rig.news.iter().any(missed));
+}
+
+/// A large node whose small replacement is booting.
+fn mid_swap() -> Rig {
+    let mut rig = shrunk(on_demand(&[SMALL, LARGE]), "6", &[("web", 1000)]);
+    rig.run(30);
+    assert_eq!((rig.marked(), rig.sizes()), (1, vec![SMALL, LARGE]));
+    rig
+}
+
+#[test]
+fn a_restart_buys_no_second_replacement_whatever_the_quiet_period() {
+    for quiet in [0, 600] {
+        let mut rig = shrunk(on_demand(&[SMALL, LARGE]), "6", &[("web", 1000)]);
+        rig.pool().spec.disruption.consolidate_after = Period::from_secs(quiet);
+        rig.run(quiet + 30);
+        assert_eq!((rig.marked(), rig.names().len()), (1, 2));
+        rig.disruptor = Disruptor::default();
+        for _ in 0..120 {
+            rig.run(5);
+            assert!(rig.names().len() <= 2, "{quiet}: {:?}", rig.names());
+        }
+        assert_eq!(rig.names(), ["main-new0000"], "{quiet}");
+    }
+}
+
+#[test]
+fn a_create_that_azure_never_takes_leaves_no_node_tainted_and_is_not_repeated() {
+    let mut rig = mid_swap();
+    rig.boot = Duration::from_secs(100 * HOUR);
+    let replacement = &mut rig.world.claim("main-new0000").metadata;
+    replacement
+        .annotations
+        .as_mut()
+        .unwrap()
+        .remove(record::ANNOTATION);
+    rig.run(29 * MINUTE);
+    assert_eq!(rig.marked(), 1);
+    rig.run(2 * HOUR);
+    assert_eq!(
+        (rig.marked(), rig.names().len(), rig.undone().len()),
+        (0, 2, 1)
+    );
+}
+
+#[test]
+fn a_change_of_policy_stops_a_move() {
+    let mut rig = mid_swap();
+    rig.pool().spec.disruption.consolidation_policy = ConsolidationPolicy::WhenEmpty;
+    rig.run(HOUR);
+    assert_eq!((rig.sizes(), rig.evictions), (vec![LARGE], 0));
+}
+
+#[test]
+fn a_move_whose_room_was_taken_while_its_replacement_booted_is_undone() {
+    let mut rig = mid_swap();
+    rig.world.apply([deployment("late", 1, "1500m", json!({}))]);
+    rig.run(90);
+    assert_eq!(
+        rig.undone(),
+        ["the room planned for pod default/web-0 has been taken"]
+    );
+    assert_eq!((rig.evictions, rig.all_running()), (0, true));
+}
+
+#[test]
+fn a_node_with_a_grace_period_waits_while_a_budget_of_its_pods_is_closed() {
+    let mut rig = mid_swap();
+    rig.world.claim("main-0001").spec.termination_grace_period = Some(Period::from_secs(60));
+    rig.world.apply([pdb("web", json!({"minAvailable": 1}))]);
+    rig.run(5 * MINUTE);
+    assert_eq!((rig.marked(), rig.evictions), (1, 0));
+    Arc::make_mut(&mut rig.world.snapshot.pdbs[0]).disruptions_allowed = 1;
+    rig.run(MINUTE);
+    assert_eq!(rig.names(), ["main-new0000"]);
+}
+
+#[test]
+fn the_successor_of_an_evicted_pod_is_no_new_demand() {
+    let mut rig = shrunk(on_demand(&[MEDIUM]), "3", &[("db", 1500), ("web", 1500)]);
+    rig.apart = |a, b| a.labels != b.labels;
+    rig.run(10);
+    rig.world.advance(15);
+    assert!(rig.lap() && rig.lap(), "it is marked, and then deleted");
+    let going = rig
+        .world
+        .snapshot
+        .claims
+        .iter()
+        .find(|claim| claim.is_deleting());
+    let (going, now) = (going.unwrap().metadata.name.clone().unwrap(), rig.world.now);
+    rig.pod_on(&going).deleted = Some(now);
+    rig.lap();
+    assert_eq!(rig.done().len(), 1);
+    rig.pod_on(&going).deleted = None;
+    rig.run(5 * MINUTE);
+    assert!(
+        rig.news
+            .iter()
+            .any(|news| matches!(news, News::NotDelivered(..)))
+    );
+    assert_eq!(rig.done().len(), 1);
+}
+
+#[test]
+fn a_slow_search_that_finds_nothing_is_repeated_less_often() {
+    let mut rig = shrunk(on_demand(&[SMALL]), "1", &[("web", 1000)]);
+    assert!(rig.decide().searched);
+    rig.disruptor.pace(Duration::from_secs(3), rig.world.now);
+    rig.world.advance(59);
+    assert!(!rig.decide().searched);
+    rig.world.advance(1);
+    assert!(rig.decide().searched);
 }

@@ -360,3 +360,62 @@ fn nothing_is_replaced_without_a_place_for_its_pods_or_the_right_to_launch() {
     assert_eq!(rig.run(10 * MINUTE), 0);
     rig.assert_held("main-0001", Why::LaunchesSuspended, "PROVISION_MODE");
 }
+
+#[test]
+fn a_budget_of_zero_stops_the_moves_that_have_not_begun_to_drain() {
+    let mut rig = fleet(2, json!({})).imaged();
+    rig.publish(shared("s", "2"));
+    assert_eq!(rig.run(30), 2);
+    rig.pool().spec.disruption.budgets[0].nodes = "0".into();
+    rig.run(HOUR);
+    assert_eq!((rig.undone().len(), rig.marked(), rig.evictions), (2, 0, 0));
+    rig.pool().spec.disruption.budgets[0].nodes = "100%".into();
+    rig.run(HOUR);
+    assert_eq!(
+        (rig.drifted(), rig.names().len(), rig.all_running()),
+        (0, 2, true)
+    );
+}
+
+/// One drifted node of `main`, whose pod would get its next node from `preferred`.
+fn outweighed() -> Rig {
+    let mut rig = fleet(1, json!({})).imaged();
+    let preferred = json!({"weight": 10, "disruption": {"consolidateAfter": "Never"}});
+    rig.world.apply([pool("preferred", preferred)]);
+    rig.publish(shared("s", "2"));
+    rig
+}
+
+#[test]
+fn a_restart_uses_a_replacement_that_comes_from_another_pool() {
+    let mut rig = outweighed();
+    rig.run(30);
+    rig.disruptor = Disruptor::default();
+    rig.run(10 * MINUTE);
+    assert_eq!(rig.names(), ["preferred-new0000"]);
+}
+
+#[test]
+fn no_more_is_launched_in_another_pool_whose_replacements_come_up_drifted() {
+    let mut rig = outweighed();
+    rig.forced_image = Some(shared("s", "1"));
+    rig.run(6 * HOUR);
+    assert_eq!(rig.names(), ["main-0001", "preferred-new0000"]);
+    rig.assert_held("main-0001", Why::ReplacementsDrift, "NodePool preferred");
+}
+
+#[test]
+fn a_roll_leaves_a_pool_as_evenly_over_its_zones_as_it_was() {
+    for budget in ["1", "100%"] {
+        let mut rig = fleet(6, json!({"budgets": [{"nodes": budget}]})).imaged();
+        rig.publish(shared("s", "2"));
+        rig.run(20 * MINUTE);
+        let claims = rig.world.snapshot.claims.iter();
+        let zones = claims.counts_by(|claim| claim.label(labels::ZONE));
+        assert_eq!(
+            (rig.drifted(), zones.into_values().collect_vec()),
+            (0, vec![2; 3]),
+            "{budget}"
+        );
+    }
+}

@@ -130,3 +130,19 @@ fn only_a_pod_that_comes_or_goes_restarts_the_quiet_period() {
             && !is_pod_event(Some(&going), None)
     );
 }
+
+#[test]
+fn a_deletion_that_could_not_be_written_is_checked_again() {
+    let mut rig = fleet(1, json!({}));
+    let pods = std::mem::take(&mut rig.world.snapshot.pods);
+    rig.lap();
+    rig.world.advance(5);
+    rig.lap();
+    assert!(matches!(rig.decide().steps[..], [Step::Remove(..)]));
+    rig.world.snapshot.pods = pods;
+    rig.run(MINUTE);
+    assert_eq!(
+        (rig.undone(), rig.evictions),
+        (vec!["a pod has arrived"], 0)
+    );
+}

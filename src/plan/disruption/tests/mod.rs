@@ -4,6 +4,7 @@ mod consolidation;
 mod drift;
 mod emptiness;
 mod forced;
+mod rehearsal;
 
 use std::sync::Arc;
 

@@ -181,12 +181,14 @@ impl<'a> Assigner<'_, 'a> {
                 let nodes = lanes
                     .offers
                     .nodes_per_zone
-                    .get(&(offer.pool, lanes.offers.site(at).zone));
+                    .borrow()
+                    .get(&(offer.pool, lanes.offers.site(at).zone))
+                    .copied();
                 // A regional node is the last choice among equals.
                 let nodes = if lanes.offers.site(at).zone.is_regional() {
                     u32::MAX
                 } else {
-                    nodes.copied().unwrap_or(0)
+                    nodes.unwrap_or(0)
                 };
                 merits.push((offer.pool, offer.price.to_bits(), nodes));
                 spots.push(Spot {

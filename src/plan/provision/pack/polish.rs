@@ -133,7 +133,7 @@ impl Packer<'_, '_> {
             .iter()
             .map(|bin| offers.all[bin.offer].size)
             .counts();
-        let mut zones = offers.nodes_per_zone.clone();
+        let mut zones = offers.nodes_per_zone.borrow().clone();
         // Bins with no say in their zone go first, so that the others can even out what they leave.
         let choices = |bin: &Bin| {
             offers

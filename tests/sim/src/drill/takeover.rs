@@ -37,6 +37,10 @@ fn stamps(keys: &[&str]) -> Value {
     pairs.collect()
 }
 
+fn met(kind: &str) -> Value {
+    json!({"type": kind, "status": "True", "reason": kind, "message": "", "observedGeneration": 1, "lastTransitionTime": format!("{:.0}", Timestamp::now())})
+}
+
 fn seed(bed: &Testbed, kind: VmKind, name: &str, creating: bool) -> Result<VmView> {
     let taints =
         Vec::from_iter(creating.then(|| "karpenter.sh/unregistered=true:NoExecute".to_owned()));
@@ -90,7 +94,6 @@ async fn karpenters_node(bed: &Testbed, name: &str, kind: VmKind, stage: Stage) 
             json!({"metadata": {"labels": labels, "annotations": annotations}}),
         )
         .await?;
-    let met = |kind| json!({"type": kind, "status": "True", "reason": kind, "message": "", "observedGeneration": 1, "lastTransitionTime": format!("{:.0}", Timestamp::now())});
     let conditions = ["Launched", "Registered", "Initialized", "Ready"].map(met);
     let status = json!({
         "providerID": vm.provider_id, "nodeName": vm.node_name, "imageID": (kind == VmKind::Machine).then_some(vm.image),
@@ -131,6 +134,13 @@ pub async fn run(bed: &Testbed) -> Result<()> {
     let spec = json!({"holderIdentity": "karpenter-5d7f_1", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", Timestamp::now())});
     let metadata = json!({"namespace": "kube-system", "name": "karpenter-leader-election"});
     bed.apply([class, pool, json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})]).await?;
+    bed.kube
+        .patch_status(
+            "aksnodeclasses",
+            "default",
+            json!({"conditions": [met("Ready")]}),
+        )
+        .await?;
     for (name, kind, stage) in [
         ("main-mach1", VmKind::Machine, Stage::Ready),
         ("main-plain", VmKind::PlainVm, Stage::Ready),
@@ -139,6 +149,9 @@ pub async fn run(bed: &Testbed) -> Result<()> {
     ] {
         karpenters_node(bed, name, kind, stage).await?;
     }
+    // Two of these wait for the claims in mid-launch.
+    bed.apply([deployment("web", 4, "1", json!({}))]).await?;
+    rehearse(bed).await?;
     let mut daemon = take_over(bed).await?;
     update_tags(bed, &daemon).await?;
     look_after_only(bed, &mut daemon).await?;
@@ -185,6 +198,42 @@ pub async fn run(bed: &Testbed) -> Result<()> {
     Ok(())
 }
 
+/// Under the chart's read-only role, the dry run asks for no write and is refused nothing.
+async fn rehearse(bed: &Testbed) -> Result<()> {
+    let daemon = bed.daemon().brisk().dry_run().start().await?;
+    wait::until("the dry run's figures", async || {
+        let launches = [("action", "launch"), ("reason", "PendingPods")];
+        let metrics = daemon.metrics().await?;
+        ensure!(metrics.sum("windlass_dry_run_nodes", &launches) == 2.0);
+        ensure!(metrics.sum("windlass_dry_run_nodes", &[("action", "remove")]) == 0.0);
+        Ok(())
+    })
+    .await?;
+    ensure!(daemon.terminate().await?.success());
+    for call in daemon.requests() {
+        ensure!(
+            call.method == http::Method::GET && call.status != 403 && !call.path.contains("leases"),
+            "{call:?}"
+        );
+    }
+    ensure!(
+        bed.azure
+            .requests()
+            .iter()
+            .all(|call| !call.operation.is_write())
+    );
+    let log = daemon.log();
+    ensure!(
+        log.contains("would launch")
+            && log
+                .lines()
+                .all(|line| line.contains(r#""level":"info""#)
+                    || line.contains(r#""level":"debug""#)),
+        "{log}"
+    );
+    Ok(())
+}
+
 async fn take_over(bed: &Testbed) -> Result<Daemon> {
     let launch = bed
         .daemon()
@@ -197,9 +246,10 @@ async fn take_over(bed: &Testbed) -> Result<Daemon> {
     let theirs = launch
         .env("FEATURE_GATES", "ReservedCapacity=true,NodeOverlay=false")
         .env("KUBELET_BOOTSTRAP_TOKEN", "unused");
+    let calls = bed.azure.requests().len();
     let daemon = theirs.start().await?;
     wait::throughout(WHILE, "Karpenter's Lease", async || {
-        ensure!(daemon.writes().is_empty() && bed.azure.requests().is_empty());
+        ensure!(daemon.writes().is_empty() && bed.azure.requests().len() == calls);
         Ok(())
     })
     .await?;
@@ -210,7 +260,6 @@ async fn take_over(bed: &Testbed) -> Result<Daemon> {
         .patch("leases", LEASE, json!({"spec": {"holderIdentity": ""}}))
         .await?;
     await_ready_claims(bed, 4).await?;
-    bed.apply([deployment("web", 4, "1", json!({}))]).await?;
     wait::until("the leftovers to go", async || {
         ensure!(
             bed.azure

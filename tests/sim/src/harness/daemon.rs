@@ -44,6 +44,8 @@ pub struct Launch<'a> {
     access: Access,
     charted: bool,
     values: String,
+    /// Its values hold for itself alone.
+    provisional: bool,
     proxied: bool,
 }
 
@@ -85,6 +87,7 @@ impl<'a> Launch<'a> {
             args: Vec::new(),
             charted: true,
             values: String::new(),
+            provisional: false,
             env,
             access: bed.control_plane.access().clone(),
             proxied: true,
@@ -143,6 +146,12 @@ impl<'a> Launch<'a> {
         self
     }
 
+    /// As the chart installs a dry run. It must be the first daemon; the next upgrades the release.
+    pub fn dry_run(mut self) -> Self {
+        self.provisional = true;
+        self.values("dryRun=true")
+    }
+
     /// As the cluster's administrator, with no need of Helm or the chart.
     pub fn uncharted(mut self) -> Self {
         self.charted = false;
@@ -174,8 +183,8 @@ impl<'a> Launch<'a> {
         let mut command = Command::new(&bed.binary);
         command.current_dir(&bed.dir).env_clear();
         if self.charted {
-            let chart = bed
-                .chart
+            let own = tokio::sync::OnceCell::new();
+            let chart = if self.provisional { &own } else { &bed.chart }
                 .get_or_try_init(|| Chart::grant(bed, &self.values))
                 .await?;
             self.access.token.clone_from(&chart.token);

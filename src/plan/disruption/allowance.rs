@@ -1,0 +1,110 @@
+//! What is left of every pool's budgets as moves are chosen.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+
+use super::budget::{self, Limit};
+use super::hold::{Hold, Why};
+use super::view::{Member, View, name_of};
+use crate::api::DisruptionReason;
+
+#[derive(Clone)]
+pub struct Budgets<'a> {
+    pub pools: BTreeMap<&'a str, PoolBudget>,
+}
+
+#[derive(Clone)]
+pub struct PoolBudget {
+    pub limits: BTreeMap<DisruptionReason, Limit>,
+    /// Nodes that are going, not Ready or chosen, whatever the reason.
+    pub used: usize,
+}
+
+impl<'a> Budgets<'a> {
+    pub fn new(view: &View<'a>, moving: impl Fn(&Member) -> bool) -> Self {
+        let members = view
+            .members
+            .values()
+            .into_group_map_by(|member| member.pool_name);
+        let ours = view
+            .snapshot
+            .pools
+            .iter()
+            .filter(|pool| pool.class_ref().is_ours());
+        let pools = ours.map(|pool| {
+            let name = name_of(&pool.metadata);
+            let members = members.get(name).map_or(&[][..], Vec::as_slice);
+            let reasons = <DisruptionReason as strum::IntoEnumIterator>::iter();
+            let budget = PoolBudget {
+                limits: reasons
+                    .map(|reason| (reason, budget::limit(pool, reason, members.len(), view.now)))
+                    .collect(),
+                used: members
+                    .iter()
+                    .filter(|it| it.is_going() || !it.node.is_ready() || moving(it))
+                    .count(),
+            };
+            (name, budget)
+        });
+        Self {
+            pools: pools.collect(),
+        }
+    }
+
+    /// Whether `member` may go after `ahead` others of its pool that have not been charged yet.
+    pub fn allow(
+        &self,
+        member: &Member,
+        reason: DisruptionReason,
+        ahead: usize,
+    ) -> Result<(), Hold> {
+        let pool = member.pool_name;
+        let found = self
+            .pools
+            .get(pool)
+            .and_then(|budget| Some((budget.used, budget.limits.get(&reason)?)));
+        let (used, limit) = found.ok_or_else(|| {
+            Why::NoPool.because(format!("NodePool {pool} is not for an AKSNodeClass"))
+        })?;
+        // A node that is not Ready is among those used already.
+        if used + ahead + usize::from(member.node.is_ready()) <= limit.nodes {
+            return Ok(());
+        }
+        let state = if limit.nodes == 0 {
+            "allows no node to go"
+        } else {
+            "is used up by nodes that are going or not Ready"
+        };
+        Err(Why::Budget.because(format!(
+            "{} of NodePool {pool} {state} (reason {reason})",
+            limit.source
+        )))
+    }
+
+    /// Whether the budgets let any node of its pool go, however many are going.
+    pub fn allow_any(&self, member: &Member, reason: DisruptionReason) -> Result<(), Hold> {
+        let limit = self
+            .pools
+            .get(member.pool_name)
+            .and_then(|it| it.limits.get(&reason));
+        if limit.is_some_and(|limit| limit.nodes > 0) {
+            return Ok(());
+        }
+        self.allow(member, reason, 1)
+    }
+
+    pub fn charge(&mut self, member: &Member) {
+        if let Some(budget) = self.pools.get_mut(member.pool_name) {
+            budget.used += usize::from(member.node.is_ready());
+        }
+    }
+
+    pub fn timers(&self) -> impl Iterator<Item = Timestamp> {
+        self.pools
+            .values()
+            .flat_map(|budget| budget.limits.values())
+            .filter_map(|limit| limit.until)
+    }
+}

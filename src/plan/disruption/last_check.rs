@@ -1,0 +1,166 @@
+//! Whether a move's old nodes may be deleted now, must wait, or must stay after all.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::allowance::Budgets;
+use super::history::History;
+use super::hold::Hold;
+use super::moves::Move;
+use super::view::{Member, View};
+use super::{Lap, World};
+use crate::api::DisruptionReason::{self, Drifted, Empty, Underutilized};
+use crate::api::conditions::{DRIFTED, INITIALIZED};
+use crate::api::record::Record;
+use crate::plan::lifecycle::after;
+use crate::plan::provision::{Trial, WhatIf};
+
+/// How long the writes that begin a move may keep failing.
+const MARKING_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) struct LastCheck<'c, 'a> {
+    pub world: &'c World<'a>,
+    pub view: &'c View<'a>,
+    history: &'c History,
+    /// Both are made when first needed.
+    budgets: Option<Budgets<'a>>,
+    what_if: Option<WhatIf<'a>>,
+}
+
+fn words(hold: Hold) -> String {
+    hold.message
+}
+
+/// `Ok(false)` until `due`, and then the error.
+fn wait(due: Timestamp, why: String, now: Timestamp, lap: &mut Lap) -> Result<bool, String> {
+    lap.recheck(due, now);
+    if now < due { Ok(false) } else { Err(why) }
+}
+
+impl<'c, 'a> LastCheck<'c, 'a> {
+    pub fn new(world: &'c World<'a>, view: &'c View<'a>, history: &'c History) -> Self {
+        Self {
+            world,
+            view,
+            history,
+            budgets: None,
+            what_if: None,
+        }
+    }
+
+    /// The error says why the move cannot go on at all.
+    pub fn passes(&mut self, current: &Move, lap: &mut Lap) -> Result<bool, String> {
+        let (view, reason) = (self.view, current.report.method.reason());
+        for member in current.members(view) {
+            self.still_wanted(member, reason)?;
+        }
+        let mut ready = current.is_marked(view);
+        if !ready {
+            let due = after(current.report.decided, MARKING_TIMEOUT);
+            wait(due, "its nodes could not be tainted".into(), view.now, lap)?;
+        }
+        for name in &current.destinations {
+            ready &= self.is_ready(current, name, lap)?;
+        }
+        // Replacing a drifted node is worth a wait for its pods; saving money is not.
+        if !ready || reason != Underutilized {
+            return Ok(ready);
+        }
+        self.pods_still_fit(current)?;
+        // A grace period would end the drain past a PodDisruptionBudget that is closed just now.
+        let closed = current
+            .members(view)
+            .filter(|member| member.claim.spec.termination_grace_period.is_some())
+            .try_for_each(|member| view.evictable(member, |pdb| pdb.disruptions_allowed <= 0));
+        let due = after(
+            current.report.decided,
+            self.world.settings.replacement_timeout,
+        );
+        closed.map_or_else(|hold| wait(due, hold.message, view.now, lap), |()| Ok(true))
+    }
+
+    fn still_wanted(&mut self, member: &Member, reason: DisruptionReason) -> Result<(), String> {
+        let view = self.view;
+        member.unprotected(reason, view.now).map_err(words)?;
+        self.budgets
+            .get_or_insert_with(|| Budgets::new(view, |_| false))
+            .allow_any(member, reason)
+            .map_err(words)?;
+        match reason {
+            Drifted if member.drift().is_none() => Err("the node is no longer drifted".into()),
+            Drifted => self.history.drift_allowed(member.pool_name).map_err(words),
+            Empty if !member.is_empty() => Err("a pod has arrived".into()),
+            Empty => member.policy_allows(reason).map_err(words),
+            Underutilized => member
+                .policy_allows(reason)
+                .and_then(|()| view.evictable(member, |pdb| pdb.never_allows))
+                .map_err(words),
+        }
+    }
+
+    /// Whether a claim that is to take the move's pods can do so yet.
+    fn is_ready(&self, current: &Move, name: &str, lap: &mut Lap) -> Result<bool, String> {
+        let (view, report) = (self.view, &current.report);
+        if current.unlaunched.iter().any(|new| new.name() == name) {
+            return Ok(false);
+        }
+        let lost = |how: &str| format!("NodeClaim {name}, which was to take its pods, {how}");
+        let claim = view.claims.get(name).ok_or_else(|| lost("is gone"))?;
+        let (record, conditions) = (Record::read(claim.annotations()), claim.conditions());
+        if let Some(cause) = record.failure {
+            return Err(lost(&format!("failed ({})", cause.reason)));
+        }
+        if claim.is_deleting() {
+            return Err(lost("is being deleted"));
+        }
+        if report.method.reason() == Drifted
+            && conditions.is_true(DRIFTED)
+            && report.arriving.iter().any(|new| new.claim == name)
+        {
+            return Err(format!("its replacement {name} has drifted too"));
+        }
+        if conditions.is_true(INITIALIZED)
+            && view.node_of(claim).is_some_and(|node| node.is_ready())
+        {
+            return Ok(true);
+        }
+        // A create may wait long for its turn, and one that lacks a right is never given up. The
+        // old nodes must not stay tainted for that long.
+        let timeout = self.world.settings.replacement_timeout;
+        let due = match record.accepted.or(conditions.true_since(INITIALIZED)) {
+            Some(start) => after(start.max(report.decided), timeout),
+            None => after(report.decided, timeout.saturating_mul(3)),
+        };
+        let late = format!("NodeClaim {name} was not ready in time");
+        wait(due, late, view.now, lap)
+    }
+
+    /// Others may have taken the room that was planned for the pods while a replacement booted.
+    fn pods_still_fit(&mut self, current: &Move) -> Result<(), String> {
+        let (world, view) = (self.world, self.view);
+        let as_planned = current.room.iter().all(|(place, asked)| {
+            let place = view.members.get(&**place);
+            place.is_some_and(|member| asked.fits(&member.free()))
+        });
+        let Some(market) = world.market.filter(|_| !as_planned) else {
+            return Ok(());
+        };
+        let without = current.members(view).map(|it| it.name).collect_vec();
+        let plan = self
+            .what_if
+            .get_or_insert_with(|| WhatIf::new(world.snapshot, market, world.options, world.now))
+            .try_out(&Trial {
+                no_launches: true,
+                ..Trial::without(&without)
+            });
+        plan.unschedulable.first().map_or(Ok(()), |left| {
+            Err(format!(
+                "the room planned for pod {} has been taken",
+                left.pod.key()
+            ))
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! A move as people read it: in events, logs, `explain` and the stored history.
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::view::Member;
+use crate::api::record::Cause;
+use crate::api::{DisruptionReason, Reason, labels};
+use crate::plan::provision::Launch;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum Method {
+    Empty,
+    Single,
+    Multi,
+    Drift,
+}
+
+impl Method {
+    pub fn reason(self) -> DisruptionReason {
+        match self {
+            Self::Empty => DisruptionReason::Empty,
+            Self::Single | Self::Multi => DisruptionReason::Underutilized,
+            Self::Drift => DisruptionReason::Drifted,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub method: Method,
+    pub why: String,
+    pub decided: Timestamp,
+    pub leaving: Vec<Party>,
+    pub arriving: Vec<Party>,
+    /// Each pod, and the Node or new claim that it was expected on.
+    pub pods: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Party {
+    pub claim: String,
+    /// Empty for a new claim.
+    pub node: String,
+    pub pool: String,
+    pub size: String,
+    /// USD an hour.
+    pub hourly: f64,
+}
+
+impl Party {
+    pub(super) fn leaving(member: &Member, hourly: f64) -> Self {
+        let size = member
+            .claim
+            .label(labels::INSTANCE_TYPE)
+            .unwrap_or_default()
+            .into();
+        Self {
+            claim: member.name.into(),
+            node: member.node.name.clone(),
+            pool: member.pool_name.into(),
+            size,
+            hourly,
+        }
+    }
+
+    pub(super) fn arriving(claim: &str, launch: &Launch) -> Self {
+        let (pool, size) = (launch.pool.clone(), launch.offering.size.clone());
+        Self {
+            claim: claim.into(),
+            node: String::new(),
+            pool,
+            size,
+            hourly: launch.hourly,
+        }
+    }
+}
+
+impl Report {
+    /// The pool of its first node, which the move is counted under.
+    pub fn pool(&self) -> &str {
+        self.leaving.first().map_or("", |party| &party.pool)
+    }
+
+    pub fn hourly_before(&self) -> f64 {
+        self.leaving
+            .iter()
+            .fold(0.0, |sum, party| sum + party.hourly)
+    }
+
+    pub fn hourly_after(&self) -> f64 {
+        self.arriving
+            .iter()
+            .fold(0.0, |sum, party| sum + party.hourly)
+    }
+
+    /// One line: why, what replaces what, the prices, and where the first few pods go.
+    pub fn summary(&self) -> String {
+        let sizes = |parties: &[Party]| {
+            let counts = parties
+                .iter()
+                .map(|party| &party.size)
+                .sorted()
+                .dedup_with_count();
+            counts
+                .map(|(count, size)| format!("{count} {size}"))
+                .join(", ")
+        };
+        let by = if self.arriving.is_empty() {
+            "nothing".into()
+        } else {
+            sizes(&self.arriving)
+        };
+        let (before, after) = (self.hourly_before(), self.hourly_after());
+        let pods = self
+            .pods
+            .iter()
+            .take(5)
+            .map(|(pod, to)| format!("; {pod} to {to}"))
+            .join("");
+        let more = self
+            .pods
+            .get(5..)
+            .filter(|rest| !rest.is_empty())
+            .map(|rest| format!("; {} more pods", rest.len()));
+        format!(
+            "{}: {} replaced by {by}, ${before:.4} to ${after:.4} an hour{pods}{}",
+            self.why,
+            sizes(&self.leaving),
+            more.unwrap_or_default()
+        )
+    }
+
+    pub(super) fn cause(&self) -> Cause {
+        let reason = match self.method.reason() {
+            DisruptionReason::Empty => Reason::Empty,
+            DisruptionReason::Underutilized => Reason::Underutilized,
+            DisruptionReason::Drifted => Reason::Drifted,
+        };
+        Cause::new(reason, self.summary())
+    }
+}
