@@ -211,7 +211,7 @@ async fn hold_count(ctx: Arc<Context>, name: String) -> Outcome {
         let removals = surplus
             .map(|claim| async move { claim::remove(ctx, &claim, cause.clone()).await })
             .collect_vec();
-        in_turns(ctx, removals).await?;
+        in_turns(&ctx.memory.scaling, removals).await?;
     }
     Ok(None)
 }
@@ -260,7 +260,7 @@ async fn grow(ctx: &Context, pool: &NodePool, missing: usize, now: Timestamp) ->
             )
         })
         .collect_vec();
-    in_turns(ctx, creates).await?;
+    in_turns(&ctx.memory.scaling, creates).await?;
     Ok(short.map(|_| TICK))
 }
 
@@ -268,15 +268,48 @@ async fn grow(ctx: &Context, pool: &NodePool, missing: usize, now: Timestamp) ->
 /// pools would swamp the API server until the Lease could not be renewed, and their machines
 /// would reach the fleet too mixed to fill its batches. One failure stops no other write.
 async fn in_turns<T>(
-    ctx: &Context,
+    turn: &tokio::sync::Mutex<()>,
     mut writes: Vec<impl Future<Output = anyhow::Result<T>>>,
 ) -> anyhow::Result<()> {
     let mut outcome = Ok(());
     while !writes.is_empty() {
         let rest = writes.split_off(writes.len().min(WRITES_IN_A_TURN));
-        let _turn = ctx.memory.scaling.lock().await;
+        let _turn = turn.lock().await;
         let done = futures::future::join_all(std::mem::replace(&mut writes, rest)).await;
         outcome = outcome.and(done.into_iter().try_for_each(|write| write.map(drop)));
     }
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::{Cell, RefCell};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn many_pools_take_turns_and_never_have_more_than_a_batch_of_writes_under_way() {
+        let (turn, under_way, order) = (Default::default(), Cell::new(0), RefCell::new(Vec::new()));
+        let write = async |pool: usize, nth: usize| {
+            under_way.set(under_way.get() + 1);
+            assert!(under_way.get() <= WRITES_IN_A_TURN);
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            under_way.set(under_way.get() - 1);
+            order.borrow_mut().push(pool);
+            anyhow::ensure!((pool, nth) != (0, 0), "refused");
+            Ok(())
+        };
+        let writes = |pool| {
+            (0..2 * WRITES_IN_A_TURN)
+                .map(|nth| write(pool, nth))
+                .collect_vec()
+        };
+        let pools = (0..10).map(|pool| in_turns(&turn, writes(pool)));
+        let outcomes = futures::future::join_all(pools).await;
+
+        assert_eq!(outcomes.iter().positions(Result::is_err).collect_vec(), [0]);
+        let turns = order.take().into_iter().dedup_with_count().collect_vec();
+        let rounds = (0..20).map(|nth| (WRITES_IN_A_TURN, nth % 10));
+        assert_eq!(turns, rounds.collect_vec());
+    }
 }

@@ -1,6 +1,6 @@
 //! Runs a reconcile function over keys: one pass per key at a time, repeats merged, failures retried.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,9 +23,16 @@ pub type Outcome = anyhow::Result<Option<Duration>>;
 #[derive(Default)]
 struct Waiting {
     due: HashMap<String, Instant>,
-    order: std::collections::BTreeSet<(Instant, String)>,
-    /// Those of the keys that go ahead of the order.
-    ahead: VecDeque<String>,
+    order: BTreeSet<(Instant, String)>,
+    /// Those of `order` that go ahead of the rest once they are due.
+    ahead: BTreeSet<(Instant, String)>,
+}
+
+/// A key whose pass is to begin.
+struct Turn {
+    key: String,
+    due: Instant,
+    first: bool,
 }
 
 /// Keys that wait for a pass. Cloning gives another handle to the same queue.
@@ -50,45 +57,54 @@ impl Queue {
         self.add_after(key, Duration::ZERO);
     }
 
-    /// Asks for a pass ahead of the backlog.
+    /// Asks for a pass ahead of the backlog. If that pass fails, its retries go ahead too.
     pub fn add_first(&self, key: impl Into<String>) {
-        let key = key.into();
-        self.add(key.clone());
-        self.waiting.lock().ahead.push_back(key);
+        self.enter(key.into(), Duration::ZERO, true);
     }
 
     /// Asks for a pass within `delay`. Of several requests the earliest holds, so a key that
     /// changes all the time is never starved.
     pub fn add_after(&self, key: impl Into<String>, delay: Duration) {
-        let key = key.into();
+        self.enter(key.into(), delay, false);
+    }
+
+    fn enter(&self, key: String, delay: Duration, mut first: bool) {
         let at = Instant::now() + delay.min(Duration::from_secs(24 * 3600));
         let mut waiting = self.waiting.lock();
-        if let Some(&known) = waiting.due.get(&key) {
-            if known <= at {
+        let mut place = (at, key);
+        if let Some(&known) = waiting.due.get(&place.1) {
+            if known <= at && !first {
                 return;
             }
-            waiting.order.remove(&(known, key.clone()));
+            place.0 = known;
+            waiting.order.remove(&place);
+            first |= waiting.ahead.remove(&place);
+            place.0 = known.min(at);
         }
-        waiting.due.insert(key.clone(), at);
-        waiting.order.insert((at, key));
+        waiting.due.insert(place.1.clone(), place.0);
+        if first {
+            waiting.ahead.insert(place.clone());
+        }
+        waiting.order.insert(place);
         self.wake.notify_one();
     }
 
     /// Takes the first due key that is not busy, or tells when the next one is due.
-    fn next(&self, busy: &HashSet<String>) -> Result<(Instant, String), Option<Instant>> {
-        let mut waiting = self.waiting.lock();
-        let Waiting { due, order, ahead } = &mut *waiting;
-        let first = std::iter::from_fn(|| ahead.pop_front())
-            .filter_map(|key| Some((*due.get(&key)?, key)))
-            .find(|(at, key)| *at <= Instant::now() && !busy.contains(key))
-            .or_else(|| order.iter().find(|(_, key)| !busy.contains(key)).cloned())
+    fn next(&self, busy: &HashSet<String>) -> Result<Turn, Option<Instant>> {
+        let (mut waiting, now) = (self.waiting.lock(), Instant::now());
+        let free = |keys: &BTreeSet<(Instant, String)>| {
+            keys.iter().find(|(_, key)| !busy.contains(key)).cloned()
+        };
+        let place = (free(&waiting.ahead).filter(|(due, _)| *due <= now))
+            .or_else(|| free(&waiting.order))
             .ok_or(None)?;
-        if first.0 > Instant::now() {
-            return Err(Some(first.0));
+        if place.0 > now {
+            return Err(Some(place.0));
         }
-        waiting.order.remove(&first);
-        waiting.due.remove(&first.1);
-        Ok(first)
+        waiting.order.remove(&place);
+        let (first, (due, key)) = (waiting.ahead.remove(&place), place);
+        waiting.due.remove(&key);
+        Ok(Turn { key, due, first })
     }
 
     fn depth(&self) -> usize {
@@ -114,14 +130,14 @@ impl Queue {
             let mut wake_at = None;
             while busy.len() < concurrency {
                 match self.next(&busy) {
-                    Ok((due, key)) => {
-                        telemetry::controller::dequeued(self.name, due.elapsed());
-                        busy.insert(key.clone());
-                        let pass = tokio::time::timeout(PASS_LIMIT, reconcile(key.clone()));
+                    Ok(turn) => {
+                        telemetry::controller::dequeued(self.name, turn.due.elapsed());
+                        busy.insert(turn.key.clone());
+                        let pass = tokio::time::timeout(PASS_LIMIT, reconcile(turn.key.clone()));
                         passes.spawn(async move {
                             let started = Instant::now();
                             let outcome = pass.await.unwrap_or_else(|late| Err(late.into()));
-                            (key, outcome, started.elapsed())
+                            (turn, outcome, started.elapsed())
                         });
                     }
                     Err(next) => {
@@ -132,9 +148,9 @@ impl Queue {
             }
             tokio::select! {
                 Some(done) = passes.join_next() => {
-                    let (key, outcome, took) = done?;
-                    busy.remove(&key);
-                    self.settle(key, outcome, took, &mut failures);
+                    let (turn, outcome, took) = done?;
+                    busy.remove(&turn.key);
+                    self.settle(turn, outcome, took, &mut failures);
                 }
                 () = self.wake.notified() => {}
                 () = tokio::time::sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
@@ -145,12 +161,13 @@ impl Queue {
 
     fn settle(
         &self,
-        key: String,
+        Turn { key, first, .. }: Turn,
         outcome: Outcome,
         took: Duration,
         failures: &mut HashMap<String, u32>,
     ) {
         use telemetry::controller::Pass;
+        let first = first && outcome.is_err();
         let (counted, again) = match outcome {
             Ok(again) => {
                 failures.remove(&key);
@@ -179,7 +196,7 @@ impl Queue {
         };
         telemetry::controller::reconciled(self.name, counted, took);
         if let Some(delay) = again {
-            self.add_after(key, delay);
+            self.enter(key, delay, first);
         }
     }
 }
@@ -241,6 +258,37 @@ mod tests {
         );
     }
 
+    #[tokio::test(start_paused = true)]
+    async fn a_key_added_first_stays_ahead_until_a_pass_of_it_succeeds() {
+        let (queue, order) = (Queue::new("test"), Mutex::new(String::new()));
+        "abcd".chars().for_each(|key| queue.add(key));
+        queue.add_first("x");
+        let run = queue.run(1, |key| {
+            order.lock().push_str(&key);
+            let outcome = match order.lock().as_str() {
+                "x" => Err(anyhow::anyhow!("no")),
+                "xax" => Ok(Some(Duration::ZERO)),
+                _ => Ok(None),
+            };
+            async move {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                outcome
+            }
+        });
+        let _ = tokio::time::timeout(Duration::from_secs(60), run).await;
+        assert_eq!(*order.lock(), "xaxbcdx");
+    }
+
+    #[test]
+    fn a_key_added_first_during_its_own_pass_still_passes_the_backlog() {
+        let queue = Queue::new("test");
+        queue.add("a");
+        queue.add("b");
+        queue.add_first("failed");
+        assert_eq!(queue.next(&["failed".into()].into()).unwrap().key, "a");
+        assert_eq!(queue.next(&HashSet::new()).unwrap().key, "failed");
+    }
+
     #[test]
     fn a_key_added_first_passes_the_backlog_once() {
         let queue = Queue::new("test");
@@ -248,6 +296,6 @@ mod tests {
         queue.add_first("b");
         queue.add_first("b");
         let keys = std::iter::from_fn(|| queue.next(&HashSet::new()).ok());
-        assert_eq!(keys.map(|(_, key)| key).collect::<Vec<_>>(), ["b", "a"]);
+        assert_eq!(keys.map(|turn| turn.key).collect::<Vec<_>>(), ["b", "a"]);
     }
 }

@@ -204,6 +204,13 @@ impl Fleet {
         });
     }
 
+    /// The claim exists, even if it was [forgotten](Self::forget) while it could not be read.
+    pub fn recall(&self, id: &MachineId, origin: &Origin) {
+        if let Some(ledger) = self.0.books.lock().ledgers.get_mut(id.pool()) {
+            ledger.recall(&key(id), origin);
+        }
+    }
+
     /// The names of claims whose [`Status`] may have changed.
     pub fn changes(&self) -> impl Stream<Item = String> + Unpin + use<> {
         let (sender, receiver) = mpsc::unbounded();

@@ -87,12 +87,9 @@ impl Controller {
     fn hear(&self, name: String) {
         let claim = self.ctx.cluster.claims.get(&name);
         let instance = claim.and_then(|claim| Instance::of(&claim));
-        match instance.map(|instance| self.ctx.fleet.status_of(&instance).state) {
-            Some(State::Refused(_)) => self.queue.add_first(name),
-            Some(State::Present(machine)) if machine.state.is_failure() => {
-                self.queue.add_first(name)
-            }
-            _ => self.queue.add(name),
+        match instance.is_some_and(|it| has_failed(&self.ctx.fleet.status_of(&it).state)) {
+            true => self.queue.add_first(name),
+            false => self.queue.add(name),
         }
     }
 
@@ -107,15 +104,13 @@ impl Controller {
                 {
                     self.forget(old);
                 }
-                match (&delta.old, &delta.new) {
-                    // In a burst, its create must not wait behind the status writes of the others.
-                    (None, Some(claim)) => self.queue.add_first(claim.name_any()),
-                    // Nor must the delete of a launch that failed or was called off.
-                    (_, Some(claim)) if claim.is_deleting() && claim.node_name().is_none() => {
-                        self.queue.add_first(claim.name_any())
-                    }
-                    (_, Some(claim)) => self.queue.add(claim.name_any()),
-                    (_, None) => {}
+                let Some(claim) = &delta.new else { return };
+                if delta.old.is_none() {
+                    self.recall(claim);
+                }
+                match is_urgent(delta.old.as_deref(), claim) {
+                    true => self.queue.add_first(claim.name_any()),
+                    false => self.queue.add(claim.name_any()),
                 }
             }
             Change::Node(delta) => delta
@@ -155,6 +150,14 @@ impl Controller {
         }
     }
 
+    /// A claim also leaves the view when it cannot be read, and then may come back.
+    fn recall(&self, claim: &NodeClaim) {
+        let pass = Pass::new(self, claim);
+        if let Ok(Instance::Machine(id)) = pass.instance() {
+            self.ctx.fleet.recall(&id, &pass.origin());
+        }
+    }
+
     fn forget(&self, claim: &NodeClaim) {
         let (pass, name) = (Pass::new(self, claim), claim.name_any());
         if let Ok(instance) = pass.instance() {
@@ -163,5 +166,50 @@ impl Controller {
         self.ctx.memory.fresh.lock().remove(&name);
         self.drains.lock().remove(&claim.uid().unwrap_or_default());
         self.awaited.lock().retain(|_, waiting| *waiting != name);
+    }
+}
+
+fn has_failed(state: &State) -> bool {
+    match state {
+        State::Refused(_) => true,
+        State::Present(machine) => machine.state.is_failure(),
+        _ => false,
+    }
+}
+
+/// In a burst, a create must not wait behind the status writes of the others. Nor must the delete
+/// of a launch that failed or was called off.
+fn is_urgent(old: Option<&NodeClaim>, new: &NodeClaim) -> bool {
+    old.is_none() || (new.is_deleting() && new.node_name().is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::Reason;
+    use crate::azure::{Failure, Machine};
+
+    #[test]
+    fn creates_and_failed_launches_go_ahead_of_status_writes() {
+        let read = |state| {
+            let machine = json!({"name": "a", "properties": {"provisioningState": state}});
+            has_failed(&State::Present(Arc::new(Machine::from(machine))))
+        };
+        assert_eq!(
+            ["Failed", "Creating", "Succeeded"].map(read),
+            [true, false, false]
+        );
+        let refusal = Failure::local(Reason::SubnetFull, "full");
+        assert!(has_failed(&State::Refused(refusal.into())));
+
+        let (old, mut new) = (NodeClaim::default(), NodeClaim::default());
+        assert!(is_urgent(None, &new) && !is_urgent(Some(&old), &new));
+        new.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::UNIX_EPOCH));
+        assert!(is_urgent(Some(&old), &new));
+        new.status.get_or_insert_default().node_name = Some("drains-first".into());
+        assert!(!is_urgent(Some(&old), &new));
     }
 }

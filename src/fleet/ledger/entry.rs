@@ -97,6 +97,8 @@ pub struct Entry {
     pub hinted: bool,
     pub suspected: Option<Instant>,
     pub forgotten: Option<Instant>,
+    /// The forgotten claim exists after all, so this entry proves nothing and gives way to a new one.
+    pub recalled: bool,
 }
 
 impl Entry {
@@ -127,6 +129,7 @@ impl Entry {
             hinted: false,
             suspected: None,
             forgotten: None,
+            recalled: false,
         }
     }
 

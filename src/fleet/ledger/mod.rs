@@ -340,6 +340,13 @@ impl Ledger {
         }
     }
 
+    /// The claim exists. If it was forgotten, it had only dropped out of view.
+    pub fn recall(&mut self, name: &str, origin: &Origin) {
+        if let Some(entry) = self.entries.get_mut(name) {
+            entry.recalled |= entry.origin.uid == origin.uid && entry.forgotten.is_some();
+        }
+    }
+
     /// The other living claim that holds this name, if any.
     fn rival(&self, name: &str, origin: &Origin) -> Option<&str> {
         let entry = self.entries.get(name)?;
@@ -352,7 +359,7 @@ impl Ledger {
         self.entries.get(name).is_some_and(|entry| {
             let same = entry.origin.uid == origin.uid && entry.origin.claim == origin.claim;
             // The orphan collector never takes over from a claim that is still being served.
-            same || (origin.uid.is_empty() && !entry.is_closed())
+            (same && !entry.recalled) || (origin.uid.is_empty() && !entry.is_closed())
         })
     }
 
@@ -362,9 +369,12 @@ impl Ledger {
         entry.launched = matches!(entry.want, Want::Keep);
         if !origin.fresh {
             // Any read made as the writer will do, so that a restart needs one list for all.
-            entry.known_at = self.epoch;
-            entry.ask = Some(self.epoch);
-            entry.may_land(self.epoch, &self.rules);
+            // A recalled claim's writes may have left at any time until it was forgotten.
+            let recalled = self.entries.get(name).filter(|old| old.recalled);
+            let since = recalled.and_then(|old| old.forgotten).unwrap_or(self.epoch);
+            entry.known_at = since;
+            entry.ask = Some(since);
+            entry.may_land(since, &self.rules);
         }
         if let Some((machine, started)) = self.reads.last_seen(name) {
             // A stranger's machine may have gone since; only a new read may turn the claim away.

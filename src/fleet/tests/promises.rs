@@ -376,3 +376,29 @@ async fn a_machine_whose_claim_was_forced_away_is_left_for_the_orphan_collector(
     .await;
     rig.audit();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_comes_back_into_view_has_its_machine_again() {
+    let mut rig = fleet_of(2).await;
+    let [kept, deleted] = [(); 2].map(|()| {
+        let (name, claim) = rig.claims.pop_first().unwrap();
+        let origin = Origin {
+            fresh: false,
+            ..claim.origin
+        };
+        (rig.id(&name), origin)
+    });
+    for (id, origin) in [&kept, &deleted] {
+        rig.fleet.forget(id, origin);
+        assert_eq!(rig.fleet.track(id, origin).state, State::Gone);
+        rig.fleet.recall(id, origin);
+    }
+    rig.until("the delete", secs(60), |rig| {
+        assert_ne!(rig.fleet.track(&kept.0, &kept.1).state, State::Gone);
+        rig.fleet.delete(&deleted.0, &deleted.1).state == State::Gone
+    })
+    .await;
+    assert_eq!(rig.azure.machines().len(), 1);
+    let state = rig.fleet.track(&kept.0, &kept.1).state;
+    assert!(matches!(state, State::Present(_)), "{state:?}");
+}

@@ -4,6 +4,8 @@ use itertools::Itertools;
 
 use crate::api::{NodePool, Operator, Requirement, labels, taints};
 
+const MOST_REPLICAS: i64 = 5000;
+
 /// Checks a pool's template, weight and limits. The error names each field at fault.
 pub fn validate(pool: &NodePool) -> Result<(), String> {
     let (spec, template) = (&pool.spec, &pool.spec.template.spec);
@@ -50,8 +52,8 @@ pub fn validate(pool: &NodePool) -> Result<(), String> {
     note(
         "replicas".to_owned(),
         spec.replicas
-            .filter(|replicas| *replicas < 0)
-            .map(|replicas| format!("{replicas} is negative")),
+            .filter(|replicas| !(0..=MOST_REPLICAS).contains(replicas))
+            .map(|replicas| format!("{replicas} is not from 0 to {MOST_REPLICAS}, the most nodes that an AKS cluster can have")),
     );
     if faults.is_empty() {
         Ok(())
@@ -111,5 +113,32 @@ fn requirement_fault(requirement: &Requirement) -> Option<String> {
             (!sound).then(|| format!("operator {operator} needs exactly one integer, not negative"))
         }
         Operator::NotIn | Operator::Exists | Operator::DoesNotExist => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::plan::fixtures::World;
+    use crate::plan::provision::{Options, launches_for};
+
+    #[test]
+    fn a_pool_of_more_nodes_than_aks_allows_launches_none() {
+        for (replicas, sound) in [(5000, true), (5001, false), (i64::MAX, false)] {
+            let world = World::new([windlass_sim::manifests::pool(
+                "p",
+                json!({"replicas": replicas}),
+            )]);
+            let (snapshot, options) = (&world.snapshot, Options::default());
+            let pool = &snapshot.pools[0];
+            let (launches, why) =
+                launches_for(pool, 2, snapshot, &world.market, &options, world.now);
+            assert_eq!(
+                (launches.is_empty(), super::validate(pool).is_ok()),
+                (!sound, sound)
+            );
+            assert!(sound || why.unwrap().message.contains("spec.replicas"));
+        }
     }
 }
