@@ -11,7 +11,7 @@ LONG_SWEEP := any_write_of_a_replacement
 SHELL_SCRIPTS := .ci/run .ci/tools .ci/generate
 PYTHON := $(WINDLASS_TOOLS)/venv/bin/python
 
-.PHONY: help demo test test-e2e test-unit test-scheduler bench-burst bench-scale bench-rounds bench-roll bench-planning bench-consolidation test-reference test-replacement test-autoscaler chaos build tools lint generate
+.PHONY: help demo test test-e2e test-unit test-scheduler bench-burst bench-scale bench-rounds bench-roll bench-planning bench-consolidation test-reference test-replacement test-autoscaler chaos soak build tools lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,6 +50,11 @@ chaos: ## Strike the daemon with FAULTS random faults (1000), from SEED (random)
 	@.ci/tools control-plane
 	$(CARGO) build --locked --workspace --bins
 	$(TARGET)/debug/windlass-sim chaos $(if $(FAULTS),--faults $(FAULTS)) $(if $(SEED),--seed $(SEED))
+
+soak: ## Churn with every feature on, under faults, for DURATION (20m), from SEED (random)
+	@.ci/tools control-plane python
+	$(CARGO) build --locked --workspace --bins
+	$(TARGET)/debug/windlass-sim soak $(if $(DURATION),--duration $(DURATION)) $(if $(SEED),--seed $(SEED))
 
 test-scheduler: ## Judge generated plans with the real scheduler, for SEEDS (0..60)
 	@.ci/tools control-plane helm

@@ -2,7 +2,7 @@ use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use windlass_sim::drill::chaos;
+use windlass_sim::drill::{chaos, soak};
 use windlass_sim::{bench, demo, up};
 
 /// A simulated Azure and kubelets around a real Kubernetes control plane, for testing windlass.
@@ -15,6 +15,8 @@ enum Command {
     Demo(demo::Args),
     /// Strike windlass with random faults while a workload churns, then audit it
     Chaos(chaos::Args),
+    /// Churn with every feature on, under faults, and look for broken promises and for growth
+    Soak(soak::Args),
     /// Run a benchmark
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -30,6 +32,9 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Up(args) => up::until_signal(up::run(args)).await.map(drop),
         Command::Chaos(args) => up::until_signal(chaos::command(args))
+            .await?
+            .context("interrupted"),
+        Command::Soak(args) => up::until_signal(soak::command(args))
             .await?
             .context("interrupted"),
         Command::Bench(bench) => up::until_signal(bench::run(bench))

@@ -25,7 +25,7 @@ pub enum Bench {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
+pub(crate) enum Output {
     Table,
     Json,
 }

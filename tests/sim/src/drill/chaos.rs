@@ -10,12 +10,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
-use crate::azure::{Fault, FaultKind, Step};
-use crate::harness::{Binary, Daemon, Testbed};
+use super::storm::{BLOWS, Storm};
+use crate::harness::{Binary, Testbed};
 use crate::manifests::{class, deployment, pdb, pool};
 use crate::{Scenario, wait};
 
@@ -45,35 +44,6 @@ pub async fn command(args: Args) -> Result<()> {
     println!("{report}");
     Ok(())
 }
-
-#[derive(Clone, Copy, Debug)]
-enum Blow {
-    /// SIGKILL, now.
-    Kill,
-    /// SIGKILL, right after one of the next few writes.
-    KillAfterWrite,
-    RestartApiServer,
-    Azure(FaultKind),
-}
-
-/// With their weights.
-const BLOWS: [(Blow, u32); 15] = [
-    (Blow::Kill, 5),
-    (Blow::KillAfterWrite, 10),
-    (Blow::RestartApiServer, 1),
-    (Blow::Azure(FaultKind::Throttle), 8),
-    (Blow::Azure(FaultKind::ArmThrottle), 4),
-    (Blow::Azure(FaultKind::ServerError), 12),
-    (Blow::Azure(FaultKind::GatewayError), 8),
-    (Blow::Azure(FaultKind::ErrorAfterWrite), 8),
-    (Blow::Azure(FaultKind::LoseReply), 10),
-    (Blow::Azure(FaultKind::LoseRequest), 8),
-    (Blow::Azure(FaultKind::Hang), 4),
-    (Blow::Azure(FaultKind::HangAfterWrite), 4),
-    (Blow::Azure(FaultKind::Slow), 6),
-    (Blow::Azure(FaultKind::Conflict), 4),
-    (Blow::Azure(FaultKind::ExpiredToken), 8),
-];
 
 /// A run that kept every promise.
 pub struct Report {
@@ -106,11 +76,8 @@ impl fmt::Display for Report {
 
 struct Chaos<'a> {
     bed: &'a Testbed,
-    daemon: Daemon,
-    blows: StdRng,
+    storm: Storm<'a>,
     sizes: StdRng,
-    /// Faults in Azure are counted from its own record.
-    dealt: BTreeMap<String, usize>,
 }
 
 /// Deals faults until `faults` have struck. The first ones are one of each kind.
@@ -134,13 +101,10 @@ pub async fn run(binary: PathBuf, seed: u64, faults: usize) -> Result<Report> {
     ])
     .await?;
 
-    let (blows, sizes) = (StdRng::seed_from_u64(seed), StdRng::seed_from_u64(!seed));
     let mut chaos = Chaos {
         bed: &bed,
-        daemon,
-        blows,
-        sizes,
-        dealt: BTreeMap::new(),
+        storm: Storm::new(&bed, daemon, seed),
+        sizes: StdRng::seed_from_u64(!seed),
     };
     let start = Instant::now();
     chaos
@@ -151,37 +115,17 @@ pub async fn run(binary: PathBuf, seed: u64, faults: usize) -> Result<Report> {
         .recover()
         .await
         .with_context(|| format!("after the faults of seed {seed}"))?;
-    let machines = bed
-        .azure
-        .changes()
-        .iter()
-        .filter(|change| change.step == Step::Created)
-        .count();
     Ok(Report {
         seed,
-        struck: chaos.struck(),
-        machines,
+        struck: chaos.storm.struck(),
+        machines: chaos.storm.machines(),
         took: start.elapsed(),
     })
 }
 
 impl Chaos<'_> {
-    fn struck(&self) -> BTreeMap<String, usize> {
-        let mut struck = self.dealt.clone();
-        for kind in self
-            .bed
-            .azure
-            .requests()
-            .iter()
-            .filter_map(|request| request.fault)
-        {
-            *struck.entry(kind.to_string()).or_default() += 1;
-        }
-        struck
-    }
-
     fn total(&self) -> usize {
-        self.struck().values().sum()
+        self.storm.struck().values().sum()
     }
 
     async fn rage(&mut self, faults: usize) -> Result<()> {
@@ -204,68 +148,20 @@ impl Chaos<'_> {
 
             let blow = match BLOWS.get(round) {
                 Some(each) => each.0,
-                None => {
-                    BLOWS
-                        .choose_weighted(&mut self.blows, |(_, weight)| *weight)?
-                        .0
-                }
+                None => self.storm.draw()?,
             };
-            self.deal(blow).await?;
+            self.storm.deal(blow).await?;
             let struck = async || {
-                ensure!(self.total() > before || self.daemon.exited().is_some());
+                ensure!(self.total() > before || self.storm.daemon.exited().is_some());
                 Ok(())
             };
             let idle = wait::until_within(IDLE, "a strike", struck).await.is_err();
-            self.revive()?;
+            self.storm.revive()?;
             // A pause lets some work get through between faults.
-            tokio::time::sleep(Duration::from_millis(self.blows.random_range(0..400))).await;
+            tokio::time::sleep(Duration::from_millis(self.storm.dice.random_range(0..400))).await;
             if idle || round % 6 == 5 {
                 self.churn().await?;
             }
-        }
-        Ok(())
-    }
-
-    async fn deal(&mut self, blow: Blow) -> Result<()> {
-        match blow {
-            Blow::Kill => {
-                self.revive()?;
-                self.daemon.respawn()?;
-                self.count("kill");
-            }
-            Blow::KillAfterWrite => {
-                self.revive()?;
-                self.daemon
-                    .kill_after_writes(self.blows.random_range(1..=6));
-            }
-            Blow::RestartApiServer => {
-                self.bed.control_plane.restart_api_server().await?;
-                self.count("api-server-restart");
-            }
-            Blow::Azure(kind) => {
-                // It expires, so that faults do not pile up while the daemon is quiet.
-                let fault = Fault::new(kind)
-                    .count(1)
-                    .delay(Duration::from_secs(1))
-                    .lasting(IDLE * 4);
-                self.bed.azure.add_fault(fault);
-            }
-        }
-        Ok(())
-    }
-
-    fn count(&mut self, kind: &str) {
-        *self.dealt.entry(kind.to_owned()).or_default() += 1;
-    }
-
-    /// Starts the daemon again if a tripwire killed it. Any other end is a failure.
-    fn revive(&mut self) -> Result<()> {
-        if self.daemon.exited().is_some() {
-            if self.daemon.fatal_write().is_none() {
-                return self.daemon.ensure_running();
-            }
-            self.count("kill-after-write");
-            self.daemon.respawn()?;
         }
         Ok(())
     }
@@ -277,25 +173,15 @@ impl Chaos<'_> {
             .scale("deployments", "web", self.sizes.random_range(0..=MOST_PODS))
             .await?;
         if self.sizes.random_ratio(1, 10) {
-            let mut findings = self.bed.findings().await?;
-            findings.retain(|finding| !finding.rule.may_pass());
-            ensure!(
-                findings.is_empty(),
-                "the auditor finds:\n{}",
-                crate::audit::report(&findings)
-            );
+            self.storm.audit_so_far().await?;
         }
         Ok(())
     }
 
     /// With the faults over, the daemon must get there by itself, up and then down.
     async fn recover(&mut self) -> Result<()> {
-        self.bed.azure.clear_faults();
-        if self.daemon.fatal_write().is_some() {
-            self.count("kill-after-write");
-            self.daemon.respawn()?;
-        }
+        self.storm.calm()?;
         super::scale_up_and_down(self.bed, "web", MOST_PODS + 1).await?;
-        self.daemon.ensure_running()
+        self.storm.daemon.ensure_running()
     }
 }

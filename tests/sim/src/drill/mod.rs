@@ -2,6 +2,8 @@
 
 pub mod chaos;
 pub mod crash;
+pub mod soak;
+mod storm;
 pub mod takeover;
 
 use anyhow::{Result, ensure};
