@@ -11,7 +11,7 @@ LONG_SWEEP := any_write_of_a_replacement
 SHELL_SCRIPTS := .ci/run .ci/tools .ci/generate
 PYTHON := $(WINDLASS_TOOLS)/venv/bin/python
 
-.PHONY: help demo test test-e2e test-unit test-scheduler bench-burst bench-scale bench-rounds bench-roll bench-planning bench-consolidation test-reference test-replacement test-autoscaler chaos soak build tools lint generate
+.PHONY: help demo test test-e2e test-unit test-scheduler bench-burst bench-scale bench-rounds bench-roll bench-planning bench-consolidation test-reference test-replacement test-autoscaler chaos soak fuzz build tools lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -55,6 +55,9 @@ soak: ## Churn with every feature on, under faults, for DURATION (20m), from SEE
 	@.ci/tools control-plane python
 	$(CARGO) build --locked --workspace --bins
 	$(TARGET)/debug/windlass-sim soak $(if $(DURATION),--duration $(DURATION)) $(if $(SEED),--seed $(SEED))
+
+fuzz: ## Fuzz the parsers ROUNDS (100) times as long as `make test` does, from SEED (the time)
+	FUZZ_ROUNDS=$(or $(ROUNDS),100) FUZZ_SEED=$(or $(SEED),$(shell date +%s)) $(CARGO) test --locked --workspace --lib fuzz::
 
 test-scheduler: ## Judge generated plans with the real scheduler, for SEEDS (0..60)
 	@.ci/tools control-plane helm

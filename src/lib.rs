@@ -14,6 +14,8 @@ mod compatibility;
 mod controllers;
 mod daemon;
 mod fleet;
+#[cfg(test)]
+mod fuzz;
 #[doc(hidden)]
 pub mod harness;
 mod plan;

@@ -22,7 +22,9 @@ mod reference;
 mod requirement;
 pub mod resources;
 mod schema;
+pub mod setting;
 pub mod taints;
+pub mod text;
 
 pub use conditions::{Condition, ConditionStatus, Conditions};
 pub use crds::crds;

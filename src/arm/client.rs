@@ -12,7 +12,7 @@ use super::{
     Settings, SettingsError, Transport, TransportError, Urgency,
     budget::{Budget, Feedback, Refuser},
     cloud::Cloud,
-    credential::{Issuer, Tokens},
+    credential::{Issuer, Tokens, without_token},
     transport::{Https, is_loopback},
 };
 use crate::telemetry::{
@@ -256,7 +256,7 @@ impl Arm {
                 Ok(Reply {
                     status: head.status,
                     headers: head.headers,
-                    body,
+                    body: without_token(body, bearer.as_ref()),
                 })
             }
             Ok(Err(TransportError::Connect(why))) => Err(Error::Unreachable(why)),

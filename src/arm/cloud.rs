@@ -86,13 +86,12 @@ impl Cloud {
                 )));
             }
         }
-        if cloud
-            .metadata
-            .as_ref()
-            .is_some_and(|url| !matches!(url.scheme(), "http" | "https"))
-        {
+        if cloud.metadata.as_ref().is_some_and(|url| {
+            !matches!(url.scheme(), "http" | "https") || url.authority().contains('@')
+        }) {
             return Err(SettingsError(
-                "AZURE_IMDS_ENDPOINT must be an http or https URL".into(),
+                "AZURE_IMDS_ENDPOINT must be an http or https URL without a user or password"
+                    .into(),
             ));
         }
         Ok(cloud)

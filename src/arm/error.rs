@@ -6,6 +6,8 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::api::text;
+
 /// The longest text from Azure that is passed on to conditions, events and logs.
 const MAX_MESSAGE_CHARS: usize = 1000;
 
@@ -144,6 +146,7 @@ impl From<Value> for ApiError {
 /// Azure's text on one line of bounded length, with the query of any URL in it left out: a
 /// gateway's error page may quote the signed URL it was asked for.
 pub fn clip(text: &str) -> String {
+    let text = text::without_passwords(text);
     let words = text
         .split_whitespace()
         .map(|word| match word.split_once('?') {
@@ -152,7 +155,7 @@ pub fn clip(text: &str) -> String {
         });
     let mut chars = itertools::intersperse(words, " ")
         .flat_map(str::chars)
-        .filter(|c| !c.is_control());
+        .filter(|c| !text::steers(*c));
     let mut clipped: String = chars.by_ref().take(MAX_MESSAGE_CHARS).collect();
     if chars.next().is_some() {
         clipped.push('…');

@@ -314,3 +314,50 @@ fn errors_of_any_shape_parse() {
     );
     assert_eq!(clip(&"x".repeat(5000)).chars().count(), 1001);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_token_or_a_password_that_a_reply_repeats_goes_no_further() {
+    let (script, arm) = Script::client();
+    script.reply(200, &[], "{}");
+    get(&arm).await.unwrap();
+    let sent = script.last();
+    let bearer = sent.headers()["authorization"].to_str().unwrap();
+    let said = format!("denied {bearer} at http://me:hunter2@proxy");
+    for body in [json!({"error": {"message": said}}).to_string(), said] {
+        script.reply(403, &[], body);
+        assert_eq!(
+            get(&arm).await.err().unwrap().to_string(),
+            "Azure answered 403: denied Bearer <redacted> at http://<redacted>@proxy"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_is_too_large_is_not_read_to_its_end() {
+    let (script, arm) = Script::client();
+    let filler = "x".repeat(60 << 20);
+    for number in 0..6 {
+        let page = format!(r#"{{"value": [1], "nextLink": "/{number}", "x": "{filler}"}}"#);
+        script.reply(200, &[], page);
+    }
+    let error = list(&arm).await.unwrap_err().to_string();
+    assert!(error.contains("256 MiB"), "{error}");
+    assert_eq!(script.count(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn odd_characters_stay_within_their_part_of_a_url() {
+    let (script, arm) = Script::client();
+    script.reply(200, &[], "{}");
+    let odd = "a b?c#d%2F&e=\\\r\né";
+    let path = format!("/subscriptions/s/things/{odd}/../x");
+    let request = arm.request(Kind::Other, Method::GET, &path, "v1", None);
+    arm.call(&request.query("q", odd), Urgent).await.unwrap();
+    let url = url::Url::parse(&script.last().uri().to_string()).unwrap();
+    assert_eq!(
+        url.path(),
+        "/subscriptions/s/things/a%20b%3Fc%23d%252F&e=%5C%C3%A9/x"
+    );
+    assert_eq!(url.query_pairs().last().unwrap().1, odd);
+    assert_eq!((url.query_pairs().count(), url.fragment()), (2, None));
+}

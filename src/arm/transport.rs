@@ -83,13 +83,15 @@ impl Https {
             .execute(request.try_into().map_err(failed)?)
             .await
             .map_err(failed)?;
+        let too_large =
+            || TransportError::Lost(format!("the reply is over {} MiB", MAX_REPLY_BYTES >> 20));
+        if response.content_length() > Some(MAX_REPLY_BYTES as u64) {
+            return Err(too_large());
+        }
         let mut body = BytesMut::new();
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                return Err(TransportError::Lost(format!(
-                    "the reply is over {} MiB",
-                    MAX_REPLY_BYTES >> 20
-                )));
+                return Err(too_large());
             }
             body.extend_from_slice(&chunk);
         }

@@ -19,6 +19,7 @@ use itertools::Itertools;
 use kube::Client;
 pub use store::{CONFIG_MAP, GroupStatus, Ledger};
 
+use crate::api::setting;
 use crate::{
     azure::{Azure, ClusterId},
     controllers::Task,
@@ -38,7 +39,7 @@ pub struct Settings {
     #[arg(long, env = "AUTOSCALER_NODES", value_delimiter = ',')]
     pub nodes: Vec<GroupSpec>,
     /// The port of the gRPC service. Only the leader listens
-    #[arg(long, env, default_value = "8086")]
+    #[arg(long, env, default_value = "8086", value_parser = setting::port)]
     pub autoscaler_port: u16,
     /// The service's PEM certificate. It is read again when it changes, as are the next two
     #[arg(long, env)]
@@ -53,7 +54,7 @@ pub struct Settings {
     #[arg(long, env, default_value_t = false, action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     pub autoscaler_plaintext: bool,
     /// How often the TLS files are checked for a change
-    #[arg(long, env, default_value = "30s", value_parser = crate::fleet::period)]
+    #[arg(long, env, default_value = "30s", value_parser = setting::period)]
     pub autoscaler_tls_reload_interval: Duration,
 }
 

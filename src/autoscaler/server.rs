@@ -10,6 +10,10 @@ use super::{Settings, proto::cloud_provider_server::CloudProviderServer, service
 /// How long calls in progress get when the certificates change.
 const DRAIN: Duration = Duration::from_secs(2);
 
+/// The largest request deletes a whole group: 1,000 nodes, each with its labels and annotations.
+/// The library's own 4 MiB would leave them 4 KiB each.
+const MOST_MESSAGE_BYTES: usize = 16 << 20;
+
 #[derive(PartialEq)]
 pub struct Files {
     certificate: Vec<u8>,
@@ -65,7 +69,9 @@ pub async fn serve(settings: Settings, address: IpAddr, service: Service) -> any
             .as_ref()
             .map_or_else(|| Ok(Server::builder()), Files::builder)?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-        let router = builder.add_service(CloudProviderServer::new(service.clone()));
+        let router = builder.add_service(
+            CloudProviderServer::new(service.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES),
+        );
         let mut serving = Box::pin(
             router.serve_with_incoming_shutdown(incoming.with_nodelay(Some(true)), async {
                 drop(stopped.await)

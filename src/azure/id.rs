@@ -15,8 +15,13 @@ const CLUSTER_FORM: &str =
 pub enum IdError {
     #[error("{text:?} is not of the form {CLUSTER_FORM}{tail}")]
     Form { text: String, tail: &'static str },
-    #[error("{text:?} is not a valid {what} name")]
-    Name { text: String, what: &'static str },
+    #[error("{text:?} is not a valid {what} name: expected 1 to {longest} of A-Za-z0-9{also}")]
+    Name {
+        text: String,
+        what: &'static str,
+        longest: usize,
+        also: &'static str,
+    },
 }
 
 /// One segment of an ID, spelt as it was given.
@@ -24,7 +29,12 @@ pub enum IdError {
 struct Name(Arc<str>);
 
 impl Name {
-    fn new(text: &str, what: &'static str, longest: usize, also: &str) -> Result<Self, IdError> {
+    fn new(
+        text: &str,
+        what: &'static str,
+        longest: usize,
+        also: &'static str,
+    ) -> Result<Self, IdError> {
         let allowed = |c: char| {
             c.is_ascii_alphanumeric() || also.contains(c) || (what == GROUP && c.is_alphanumeric())
         };
@@ -37,6 +47,8 @@ impl Name {
         Err(IdError::Name {
             text: crate::arm::clip(text),
             what,
+            longest,
+            also,
         })
     }
 

@@ -30,7 +30,7 @@ pub use machine::{Machine, ProvisioningState};
 pub use machines::{Created, Deleted, Lookup, NewMachine};
 pub use pool::{Pool, PoolWrite};
 pub use prices::PriceRow;
-pub use settings::Settings;
+pub use settings::{Settings, group_name, id_of};
 pub use sizes::Sku;
 use tokio::time::Instant;
 pub use vms::Nic;

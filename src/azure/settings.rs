@@ -1,6 +1,8 @@
 //! Which cluster is ours.
 
-use super::{ClusterId, DEFAULT_API_VERSION};
+use super::id::{IdError, resource_type};
+use super::{ClusterId, DEFAULT_API_VERSION, GroupId};
+use crate::api::setting;
 use crate::arm::{self, SettingsError, given};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -11,22 +13,54 @@ pub struct Settings {
     #[arg(long, env = "AZURE_CLUSTER_ID")]
     pub azure_cluster_id: Option<String>,
     /// The cluster's subscription, in place of AZURE_CLUSTER_ID
-    #[arg(long, env = "AZURE_SUBSCRIPTION_ID")]
+    #[arg(long, env = "AZURE_SUBSCRIPTION_ID", value_parser = setting::identifier)]
     pub azure_subscription_id: Option<String>,
     /// Another name for AZURE_SUBSCRIPTION_ID
-    #[arg(long, env = "ARM_SUBSCRIPTION_ID")]
+    #[arg(long, env = "ARM_SUBSCRIPTION_ID", value_parser = setting::identifier)]
     pub arm_subscription_id: Option<String>,
     /// The cluster's own resource group, in place of AZURE_CLUSTER_ID
-    #[arg(long, env = "ARM_RESOURCE_GROUP")]
+    #[arg(long, env = "ARM_RESOURCE_GROUP", value_parser = group_name)]
     pub arm_resource_group: Option<String>,
     /// The cluster's name, in place of AZURE_CLUSTER_ID
-    #[arg(long, env = "CLUSTER_NAME")]
+    #[arg(long, env = "CLUSTER_NAME", value_parser = cluster_name)]
     pub cluster_name: Option<String>,
     /// The AKS API version. Machines need a preview, and previews get retired
-    #[arg(long, env = "AKS_API_VERSION", default_value = DEFAULT_API_VERSION)]
+    #[arg(long, env = "AKS_API_VERSION", default_value = DEFAULT_API_VERSION, value_parser = api_version)]
     pub aks_api_version: String,
     #[command(flatten)]
     pub arm: arm::Settings,
+}
+
+fn api_version(text: &str) -> Result<String, String> {
+    let expected = format!("a version such as {DEFAULT_API_VERSION}");
+    setting::matching(text, "[0-9]{4}-[0-9]{2}-[0-9]{2}(-[a-z]+)?", &expected)
+}
+
+/// Reads a setting that is empty, or else passes `check`.
+fn optional<T, E>(text: &str, check: impl Fn(&str) -> Result<T, E>) -> Result<String, E> {
+    match text.trim() {
+        "" => Ok(String::new()),
+        text => check(text).map(|_| text.to_owned()),
+    }
+}
+
+pub fn group_name(text: &str) -> Result<String, IdError> {
+    optional(text, |name| GroupId::new("any", name))
+}
+
+fn cluster_name(text: &str) -> Result<String, IdError> {
+    optional(text, |name| ClusterId::new("any", "any", name))
+}
+
+/// Reads a setting that holds the ID of a resource of this type.
+pub fn id_of(kind: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |text| {
+        optional(text, |id| {
+            resource_type(id)
+                .filter(|found| found.eq_ignore_ascii_case(kind))
+                .ok_or_else(|| format!("expected a resource ID of the type {kind}"))
+        })
+    }
 }
 
 impl Settings {
@@ -34,10 +68,13 @@ impl Settings {
     /// must agree.
     pub fn cluster(&self) -> Result<ClusterId, SettingsError> {
         let parts = [
-            (
-                "AZURE_SUBSCRIPTION_ID",
-                given(&self.azure_subscription_id).or(given(&self.arm_subscription_id)),
-            ),
+            match (
+                given(&self.azure_subscription_id),
+                given(&self.arm_subscription_id),
+            ) {
+                (None, other @ Some(_)) => ("ARM_SUBSCRIPTION_ID", other),
+                (first, _) => ("AZURE_SUBSCRIPTION_ID", first),
+            },
             ("ARM_RESOURCE_GROUP", given(&self.arm_resource_group)),
             ("CLUSTER_NAME", given(&self.cluster_name)),
         ];
@@ -50,7 +87,7 @@ impl Settings {
                 })
             });
             return ClusterId::new(subscription?, group?, name?)
-                .map_err(|error| SettingsError(error.to_string()));
+                .map_err(|error| SettingsError(format!("{}: {error}", parts[0].0)));
         };
         let id: ClusterId = text
             .parse()

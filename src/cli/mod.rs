@@ -10,9 +10,14 @@ mod settings;
 mod status;
 mod view;
 
+use std::any::TypeId;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::error::{ContextKind, ContextValue};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::api::text;
 
 /// Gives Azure AKS clusters their nodes.
 #[derive(Parser)]
@@ -50,28 +55,46 @@ enum Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let matches = Cli::command()
-        .mut_subcommands(skip_empty_variables)
-        .get_matches();
+        .mut_subcommands(|command| command.mut_args(as_setting))
+        .try_get_matches()
+        .unwrap_or_else(|error| tame(error).exit());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match run(cli.command) {
         Ok(code) => code,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", text::line(format_args!("{error:#}")));
             ExitCode::FAILURE
         }
     }
 }
 
-/// Charts and shells leave many variables set but empty, meaning "no opinion".
-fn skip_empty_variables(command: clap::Command) -> clap::Command {
-    command.mut_args(|arg| {
-        let value = arg.get_env().and_then(std::env::var_os);
-        if value.is_some_and(|value| value.is_empty()) {
-            arg.env(None)
-        } else {
-            arg
+/// What holds for every flag that is also a variable.
+fn as_setting(arg: Arg) -> Arg {
+    let Some(variable) = arg
+        .get_env()
+        .map(|name| name.to_string_lossy().into_owned())
+    else {
+        return arg;
+    };
+    // Charts and shells leave many variables set but empty, meaning "no opinion".
+    let is_empty = std::env::var_os(&variable).is_some_and(|value| value.is_empty());
+    let arg = if is_empty { arg.env(None) } else { arg };
+    let is_duration = arg.get_value_parser().type_id() == TypeId::of::<Duration>();
+    // An error then has both names, and takes `-5m` for this setting's value and not for a flag.
+    arg.value_name(variable)
+        .allow_negative_numbers(true)
+        .allow_hyphen_values(is_duration)
+        .hide_env_values(true)
+}
+
+/// A refused value is quoted, and may hold a password or an escape sequence.
+fn tame(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg] {
+        if let Some(ContextValue::String(value)) = error.get(kind) {
+            error.insert(kind, ContextValue::String(text::line(value)));
         }
-    })
+    }
+    error
 }
 
 #[tokio::main]

@@ -7,6 +7,8 @@ use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::api::text;
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
     Text,
@@ -21,13 +23,12 @@ pub struct Output {
 }
 
 impl Output {
+    /// Nothing that comes out steers a terminal. Only a report can tell its own line breaks from
+    /// those in a message, so it passes each message through [`text::line`].
     pub fn render(&self, report: &(impl Serialize + Display)) -> anyhow::Result<String> {
         Ok(match self.output {
-            Format::Json => serde_json::to_string_pretty(report)? + "\n",
-            // Messages come from the cluster and from Azure, and must not steer the terminal.
-            Format::Text => report
-                .to_string()
-                .replace(|c: char| c.is_control() && c != '\n', " "),
+            Format::Json => text::json(&serde_json::to_string_pretty(report)?) + "\n",
+            Format::Text => itertools::join(report.to_string().split('\n').map(text::line), "\n"),
         })
     }
 }
@@ -41,7 +42,7 @@ pub fn table<const N: usize>(
     table
         .load_preset(presets::NOTHING)
         .set_header(header)
-        .add_rows(rows);
+        .add_rows(rows.into_iter().map(|row| row.map(text::line)));
     table.column_iter_mut().for_each(|column| {
         column.set_padding((0, 3));
     });

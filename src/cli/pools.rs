@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::output::table;
 use crate::api::agentpool::AgentPool;
 use crate::api::conditions::READY;
+use crate::api::text::line;
 use crate::autoscaler::{GroupStatus, Ledger};
 use crate::controllers::write::status_code;
 
@@ -119,7 +120,7 @@ impl fmt::Display for Pools {
             )?;
         }
         for pool in self.agent_pools.iter().filter(|pool| !pool.ready) {
-            writeln!(f, "AgentPool {}: {}", pool.name, pool.message)?;
+            writeln!(f, "AgentPool {}: {}", pool.name, line(&pool.message))?;
         }
         if !self.node_groups.is_empty() {
             let rows = self.node_groups.iter().map(|group| {
@@ -159,14 +160,13 @@ impl fmt::Display for Pools {
             )?;
         }
         for group in &self.node_groups {
-            group
-                .refusal
-                .iter()
-                .try_for_each(|why| writeln!(f, "Group {} is not offered: {why}", group.id))?;
+            group.refusal.iter().try_for_each(|why| {
+                writeln!(f, "Group {} is not offered: {}", group.id, line(why))
+            })?;
             group
                 .error
                 .iter()
-                .try_for_each(|error| writeln!(f, "Group {}: {error}", group.id))?;
+                .try_for_each(|error| writeln!(f, "Group {}: {}", group.id, line(error)))?;
         }
         Ok(())
     }

@@ -11,7 +11,8 @@ const INTRODUCTION: &str = "\
 Each setting is an environment variable and a flag of `windlass run`: the variable's name in lower
 case with dashes, unless the table gives another. The flag wins, and an empty variable counts as
 unset. Only the cluster's ID and a credential are required. Durations are written like `750ms`,
-`30s` or `1h30m`. Tracing is set by the standard `OTEL_*` variables; see
+`30s` or `1h30m`, and are 30 days at most. A bad value stops start-up, with the setting's name and
+what is accepted. Tracing is set by the standard `OTEL_*` variables; see
 [observability](observability.md).
 ";
 

@@ -12,6 +12,7 @@ use super::pools::Pools;
 use super::view::{Prospect, Source, View};
 use crate::api::conditions::READY;
 use crate::api::record::{Cause, Record};
+use crate::api::text::line;
 use crate::api::{ConditionStatus, NodeClaim, NodePool, Reason, labels};
 use crate::catalog::Mark;
 use crate::plan::lifecycle::stage;
@@ -236,7 +237,7 @@ impl Status {
         for pool in &self.pools {
             pool.problems
                 .iter()
-                .try_for_each(|problem| writeln!(f, "Pool {}: {problem}", pool.name))?;
+                .try_for_each(|problem| writeln!(f, "Pool {}: {}", pool.name, line(problem)))?;
         }
         if !self.in_flight.is_empty() {
             let rows = self.in_flight.iter().take(SHOWN).map(|claim| {
@@ -269,7 +270,7 @@ impl Status {
             message,
         } in &self.unschedulable
         {
-            let waited = span(*since, self.time);
+            let (waited, message) = (span(*since, self.time), line(message));
             writeln!(
                 f,
                 "\nPods waiting with {reason}: {pods}. The oldest is {oldest} ({waited}):\n  {message}"
@@ -299,5 +300,43 @@ impl Status {
             )?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_or_a_label_cannot_add_a_line_or_steer_the_terminal() {
+        let shown = |text: &str| {
+            let mut status = Status::of(&View::default());
+            status.pools.push(Pool {
+                name: "a".into(),
+                ready: false,
+                replicas: None,
+                claims: 1,
+                ready_nodes: 0,
+                price_per_hour: 0.0,
+                problems: vec![text.into()],
+            });
+            status.in_flight.push(InFlight {
+                name: "a-1".into(),
+                size: text.into(),
+                phase: "launching",
+                since: status.time,
+                waits_for: Cause::new(Reason::Throttled, text),
+            });
+            status.unschedulable.push(Stranded {
+                reason: Reason::LimitsExceeded,
+                pods: 1,
+                oldest: "default/web".into(),
+                since: status.time,
+                message: text.into(),
+            });
+            status.to_string()
+        };
+        assert_eq!(shown("a\nb\u{1b}c\u{202e}d"), shown("a b c d"));
+        assert_eq!(shown("a b c d").matches("a b c d").count(), 3);
     }
 }

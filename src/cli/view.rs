@@ -13,6 +13,7 @@ use kube::{Client, Config, ResourceExt};
 
 use super::pools::{Pools, optional};
 use crate::api::record::Cause;
+use crate::api::setting;
 use crate::api::{NodeClaim, NodePool};
 use crate::autoscaler;
 use crate::cluster::Cluster;
@@ -25,10 +26,10 @@ use crate::plan::model::Pod;
 #[derive(clap::Args)]
 pub struct Source {
     /// The namespace that windlass runs in; found by itself if you may list ConfigMaps
-    #[arg(long, env = "SYSTEM_NAMESPACE")]
+    #[arg(long, env = "SYSTEM_NAMESPACE", value_parser = setting::namespace)]
     system_namespace: Option<String>,
     /// How long to wait for the cluster
-    #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "60s", value_parser = setting::period)]
     pub timeout: Duration,
 }
 

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use humantime::parse_duration;
-
+use crate::api::setting;
 use crate::plan;
 
 #[derive(clap::Args, Clone, Debug)]
@@ -11,29 +10,29 @@ use crate::plan;
 #[command(next_help_heading = "Provisioning")]
 pub struct Settings {
     /// Planning starts once no pod has turned pending for this long
-    #[arg(long, env, default_value = "750ms", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "750ms", value_parser = setting::wait)]
     pub batch_idle_duration: Duration,
     /// Planning starts at the latest this long after the first pending pod
-    #[arg(long, env, default_value = "10s", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "10s", value_parser = setting::wait)]
     pub batch_max_duration: Duration,
     /// How often pods that are still pending are planned again
-    #[arg(long, env, default_value = "10s", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "10s", value_parser = setting::period)]
     pub replan_interval: Duration,
     /// How long a pool pauses after a failure that no other offering would cure. It doubles with
     /// each further one, up to 32 times this
-    #[arg(long, env, default_value = "10s", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "10s", value_parser = setting::period)]
     pub launch_backoff: Duration,
     /// How long an offering is avoided after a failure that Azure did not explain
-    #[arg(long, env, default_value = "3m", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "3m", value_parser = setting::period)]
     pub unexplained_failure_avoidance: Duration,
     /// How old a machine without a claim must be before it is collected
-    #[arg(long, env, default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "5m", value_parser = setting::period)]
     pub orphan_grace_period: Duration,
     /// Collection stops when more orphans than this have Ready Nodes, as when claims were lost
-    #[arg(long, env, default_value = "3")]
+    #[arg(long, env, default_value = "3", value_parser = setting::number(0..=100_000_usize))]
     pub orphan_ready_limit: usize,
     /// Where windlass keeps its state ConfigMap and looks for the maintenance window
-    #[arg(long, env, default_value = "kube-system")]
+    #[arg(long, env, default_value = "kube-system", value_parser = setting::namespace)]
     pub system_namespace: String,
     /// `Name=true,Name=false`, of NodeRepair and SpotToSpotConsolidation (off by default) and
     /// StaticCapacity (on)

@@ -11,6 +11,7 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 
 use super::tasks::Tasks;
+use crate::api::setting;
 use crate::telemetry;
 
 #[derive(clap::Args, Clone, Debug)]
@@ -18,13 +19,13 @@ use crate::telemetry;
 #[command(next_help_heading = "Listening")]
 pub struct Settings {
     /// The address to listen on
-    #[arg(long, env, default_value = "0.0.0.0")]
+    #[arg(long, env, default_value = "0.0.0.0", value_parser = setting::address)]
     pub bind_address: IpAddr,
     /// The port of /metrics
-    #[arg(long, env, default_value = "8080")]
+    #[arg(long, env, default_value = "8080", value_parser = setting::port)]
     pub metrics_port: u16,
     /// The port of /healthz and /readyz
-    #[arg(long, env, default_value = "8081")]
+    #[arg(long, env, default_value = "8081", value_parser = setting::port)]
     pub health_probe_port: u16,
 }
 

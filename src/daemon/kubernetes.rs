@@ -14,20 +14,22 @@ use tower::BoxError;
 use tower::filter::AsyncFilterLayer;
 use tower::retry::{Policy, RetryLayer};
 
+use crate::api::setting;
 use crate::arm::Fence;
 
 /// Longer than the server's own limit on a watch (290 s), so only a dead connection meets it.
 const READ_TIMEOUT: Duration = Duration::from_secs(330);
+const MOST_WRITES: NonZeroU32 = NonZeroU32::new(1_000_000).unwrap();
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "kubernetes")]
 #[command(next_help_heading = "Kubernetes")]
 pub struct Settings {
     /// Writes a second to the API server
-    #[arg(long, env, default_value = "200")]
+    #[arg(long, env, default_value = "200", value_parser = setting::number(NonZeroU32::MIN..=MOST_WRITES))]
     pub kube_client_qps: NonZeroU32,
     /// Writes to the API server in one burst
-    #[arg(long, env, default_value = "300")]
+    #[arg(long, env, default_value = "300", value_parser = setting::number(NonZeroU32::MIN..=MOST_WRITES))]
     pub kube_client_burst: NonZeroU32,
 }
 

@@ -17,6 +17,7 @@ use kube::api::{Api, ObjectMeta, PostParams};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::fence::{Fence, Moment};
+use crate::api::setting;
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "lease")]
@@ -26,30 +27,29 @@ pub struct Settings {
     #[arg(long, env, default_value_t = false, action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     pub disable_leader_election: bool,
     /// The Lease's name. The default is Karpenter's, so that the two never act at once while both hold elections
-    #[arg(long, env, default_value = "karpenter-leader-election")]
+    #[arg(long, env, default_value = "karpenter-leader-election", value_parser = setting::object_name)]
     pub leader_election_name: String,
     /// The Lease's namespace
-    #[arg(long, env, default_value = "kube-system")]
+    #[arg(long, env, default_value = "kube-system", value_parser = setting::namespace)]
     pub leader_election_namespace: String,
     /// How long others wait for a silent leader
-    #[arg(long, env, default_value = "15s", value_parser = humantime::parse_duration)]
+    #[arg(long, env, default_value = "15s", value_parser = setting::period)]
     pub leader_election_lease_duration: Duration,
     /// How long a leader keeps writing without a renewal
-    #[arg(long, env, default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, env, default_value = "10s", value_parser = setting::period)]
     pub leader_election_renew_deadline: Duration,
     /// How often the Lease is renewed or tried
-    #[arg(long, env, default_value = "2s", value_parser = humantime::parse_duration)]
+    #[arg(long, env, default_value = "2s", value_parser = setting::period)]
     pub leader_election_retry_period: Duration,
 }
 
 impl Settings {
     pub fn validate(&self) -> anyhow::Result<()> {
         ensure!(
-            !self.leader_election_retry_period.is_zero()
-                && self.leader_election_retry_period < self.leader_election_renew_deadline
+            self.leader_election_retry_period < self.leader_election_renew_deadline
                 && self.leader_election_renew_deadline < self.leader_election_lease_duration
                 && self.leader_election_lease_duration <= Duration::from_secs(3600),
-            "LEADER_ELECTION_RETRY_PERIOD, _RENEW_DEADLINE and _LEASE_DURATION must rise in that order, from above zero to at most 1h"
+            "LEADER_ELECTION_RETRY_PERIOD, LEADER_ELECTION_RENEW_DEADLINE and LEADER_ELECTION_LEASE_DURATION must rise in that order, to at most 1h"
         );
         Ok(())
     }

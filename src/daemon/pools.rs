@@ -12,6 +12,7 @@ use super::{
     lease::{self, Elector},
     tasks::Tasks,
 };
+use crate::api::setting;
 use crate::{
     api::agentpool::AgentPool,
     autoscaler::{self, Ledger},
@@ -38,10 +39,10 @@ pub struct Settings {
     #[arg(long, env, action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     pub enable_autoscaler: Option<bool>,
     /// The Lease for AgentPools
-    #[arg(long, env, default_value = "windlass-agent-pools")]
+    #[arg(long, env, default_value = "windlass-agent-pools", value_parser = setting::object_name)]
     pub agent_pools_lease_name: String,
     /// The Lease for the autoscaler service
-    #[arg(long, env, default_value = "windlass-autoscaler")]
+    #[arg(long, env, default_value = "windlass-autoscaler", value_parser = setting::object_name)]
     pub autoscaler_lease_name: String,
     /// The IDs of other clusters that an AgentPool may name, separated by commas
     #[arg(long, env, value_delimiter = ',')]

@@ -35,7 +35,7 @@ use crate::catalog::{Quota, machine::MachineSpec};
 
 pub use instance::Instance;
 pub use market::Market;
-pub use settings::{Settings, overhead, period};
+pub use settings::{Settings, overhead};
 pub use status::{Listing, Origin, State, Status, Times};
 
 /// Cheap to clone. It makes no call until [`Fleet::run`].

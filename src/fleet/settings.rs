@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::ledger::Rules;
+use crate::api::setting;
 use crate::api::{Reason, record::Cause};
 use crate::arm::given;
-use crate::azure::Failure;
+use crate::azure::{self, Failure};
 use crate::catalog::{ClusterFacts, NetworkProfile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -36,10 +37,10 @@ pub struct Settings {
     #[arg(long, env = "MANAGE_EXISTING_AKS_MACHINES", default_value_t = false, action = clap::ArgAction::Set)]
     pub manage_existing_aks_machines: bool,
     /// The agent pool, of mode Machines, that holds new machines; it is created when first needed
-    #[arg(long, env = "AKS_MACHINES_POOL_NAME", default_value = "aksmanagedap")]
+    #[arg(long, env = "AKS_MACHINES_POOL_NAME", default_value = "aksmanagedap", value_parser = pool_name)]
     pub aks_machines_pool_name: String,
     /// The most machines in one create, from 1 to 50
-    #[arg(long, env = "PROVIDER_BATCH_MAX_SIZE", default_value = "50", value_parser = clap::value_parser!(u8).range(1..=50))]
+    #[arg(long, env = "PROVIDER_BATCH_MAX_SIZE", default_value = "50", value_parser = setting::number(1..=50_u8))]
     pub provider_batch_max_size: u8,
     /// The longest silence after which a part-empty batch leaves. A lone request never waits
     #[arg(long, env = "PROVIDER_BATCH_IDLE_DURATION", default_value = "1500ms", value_parser = patience)]
@@ -48,46 +49,46 @@ pub struct Settings {
     #[arg(long, env = "PROVIDER_BATCH_MAX_DURATION", default_value = "5s", value_parser = patience)]
     pub provider_batch_max_duration: Duration,
     /// Time between lists of a settled pool; large pools are listed less often
-    #[arg(long, env = "MACHINE_LIST_INTERVAL", default_value = "1m", value_parser = period)]
+    #[arg(long, env = "MACHINE_LIST_INTERVAL", default_value = "1m", value_parser = setting::period)]
     pub machine_list_interval: Duration,
     /// Time between reads of a machine being created; many machines are read less often
-    #[arg(long, env = "MACHINE_WATCH_INTERVAL", default_value = "10s", value_parser = period)]
+    #[arg(long, env = "MACHINE_WATCH_INTERVAL", default_value = "10s", value_parser = setting::period)]
     pub machine_watch_interval: Duration,
     /// How long a create that got no answer may still take effect
-    #[arg(long, env = "MACHINE_PUT_SETTLE", default_value = "20s", value_parser = period)]
+    #[arg(long, env = "MACHINE_PUT_SETTLE", default_value = "20s", value_parser = setting::period)]
     pub machine_put_settle: Duration,
     /// How long a new machine may be missing from lists
-    #[arg(long, env = "MACHINE_LIST_LAG", default_value = "90s", value_parser = period)]
+    #[arg(long, env = "MACHINE_LIST_LAG", default_value = "90s", value_parser = setting::period)]
     pub machine_list_lag: Duration,
     /// How long batches stay small, or off, after Azure turned one down
-    #[arg(long, env = "BATCH_RETRY_INTERVAL", default_value = "30m", value_parser = period)]
+    #[arg(long, env = "BATCH_RETRY_INTERVAL", default_value = "30m", value_parser = setting::period)]
     pub batch_retry_interval: Duration,
     /// Time between reads of the cluster, which show whether AKS's own provisioner is on
-    #[arg(long, env = "CLUSTER_REFRESH_INTERVAL", default_value = "1m", value_parser = period)]
+    #[arg(long, env = "CLUSTER_REFRESH_INTERVAL", default_value = "1m", value_parser = setting::period)]
     pub cluster_refresh_interval: Duration,
     /// Time between reads of the region's sizes
-    #[arg(long, env = "SIZES_REFRESH_INTERVAL", default_value = "1h", value_parser = period)]
+    #[arg(long, env = "SIZES_REFRESH_INTERVAL", default_value = "1h", value_parser = setting::period)]
     pub sizes_refresh_interval: Duration,
     /// Time between reads of retail prices
-    #[arg(long, env = "PRICES_REFRESH_INTERVAL", default_value = "12h", value_parser = period)]
+    #[arg(long, env = "PRICES_REFRESH_INTERVAL", default_value = "12h", value_parser = setting::period)]
     pub prices_refresh_interval: Duration,
     /// Time between reads of quota
-    #[arg(long, env = "QUOTA_REFRESH_INTERVAL", default_value = "5m", value_parser = period)]
+    #[arg(long, env = "QUOTA_REFRESH_INTERVAL", default_value = "5m", value_parser = setting::period)]
     pub quota_refresh_interval: Duration,
     /// Time between reads of quota while a launch is short of it
-    #[arg(long, env = "QUOTA_RETRY_INTERVAL", default_value = "10s", value_parser = period)]
+    #[arg(long, env = "QUOTA_RETRY_INTERVAL", default_value = "10s", value_parser = setting::period)]
     pub quota_retry_interval: Duration,
     /// The share of a size's memory that its Node is not expected to report, from 0 to 0.5
     #[arg(long, env = "VM_MEMORY_OVERHEAD_PERCENT", default_value_t = ClusterFacts::DEFAULT_MEMORY_OVERHEAD, value_parser = overhead)]
     pub vm_memory_overhead_percent: f64,
     /// The subnet of nodes whose class names none [default: the System pool's]
-    #[arg(long, env = "VNET_SUBNET_ID")]
+    #[arg(long, env = "VNET_SUBNET_ID", value_parser = azure::id_of("Microsoft.Network/virtualNetworks/subnets"))]
     pub vnet_subnet_id: Option<String>,
     /// The cluster's region. If Azure says otherwise, no machine is written
-    #[arg(long, env = "LOCATION")]
+    #[arg(long, env = "LOCATION", value_parser = region)]
     pub location: Option<String>,
     /// The cluster's node resource group. If Azure says otherwise, no machine is written
-    #[arg(long, env = "AZURE_NODE_RESOURCE_GROUP")]
+    #[arg(long, env = "AZURE_NODE_RESOURCE_GROUP", value_parser = azure::group_name)]
     pub node_resource_group: Option<String>,
     /// Overrides the cluster's network plugin, on which the default maxPods depends
     #[arg(long, env = "NETWORK_PLUGIN", value_parser = ["azure", "kubenet", "none"])]
@@ -100,21 +101,21 @@ pub struct Settings {
     pub network_dataplane: Option<String>,
 }
 
-/// A timer of zero would spin, and one of years would overflow the clock.
-pub fn period(text: &str) -> Result<Duration, String> {
-    let period = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    let range = Duration::from_millis(100)..=Duration::from_secs(30 * 24 * 3600);
-    range
-        .contains(&period)
-        .then_some(period)
-        .ok_or_else(|| "expected from 100ms to 30d".into())
+fn patience(text: &str) -> Result<Duration, String> {
+    setting::duration(text, Duration::ZERO..=Duration::from_mins(10))
 }
 
-fn patience(text: &str) -> Result<Duration, String> {
-    let patience = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (patience <= Duration::from_secs(600))
-        .then_some(patience)
-        .ok_or_else(|| "expected at most 10m".into())
+fn pool_name(text: &str) -> Result<String, String> {
+    let expected = "a lower-case letter and then letters or digits, at most 12 in all";
+    setting::matching(text, "[a-z][0-9a-z]{0,11}", expected)
+}
+
+fn region(text: &str) -> Result<String, String> {
+    setting::matching(
+        text,
+        "|[A-Za-z][ 0-9A-Za-z]{0,63}",
+        "a region, such as westus2",
+    )
 }
 
 pub fn overhead(text: &str) -> Result<f64, String> {

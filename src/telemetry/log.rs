@@ -16,6 +16,8 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
+use crate::api::text;
+
 /// Each place in the code may write this many warnings or errors in a window.
 const BURST: u32 = 10;
 const WINDOW: Duration = Duration::from_secs(60);
@@ -149,12 +151,12 @@ where
         fields.set("target", target);
         let message = fields.0.remove("message").unwrap_or_else(|| "".into());
         let rest = Value::Object(fields.0).to_string();
-        (self.write)(&format!(
+        (self.write)(&text::json(&format!(
             r#"{{"time":"{:.3}","level":"{}","message":{message},{}"#,
             jiff::Timestamp::now(),
             metadata.level().as_str().to_ascii_lowercase(),
             rest.strip_prefix('{').unwrap_or(&rest),
-        ));
+        )));
     }
 }
 
@@ -209,7 +211,7 @@ mod tests {
         let lines = Arc::new(Mutex::new(Vec::new()));
         let sink = lines.clone();
         let layer = JsonLines::new(move |line: &str| {
-            assert!(!line.contains('\n'));
+            assert!(!line.contains(text::steers));
             sink.lock().push(serde_json::from_str(line).unwrap());
         });
         tracing::subscriber::with_default(tracing_subscriber::registry().with(layer), write);
@@ -221,11 +223,11 @@ mod tests {
         let trace = TraceContext::start();
         let lines = logged(|| {
             let _scope = trace.log_scope().entered();
-            tracing::info!(pool = "a\"\nb", nodes = 3, "scaled");
+            tracing::info!(pool = "a\"\nb\u{1b}\u{9b}", nodes = 3, "scaled");
         });
         assert_eq!(lines[0]["message"], "scaled");
         assert_eq!(lines[0]["level"], "info");
-        assert_eq!(lines[0]["pool"], "a\"\nb");
+        assert_eq!(lines[0]["pool"], "a\"\nb\u{1b}\u{9b}");
         assert_eq!(lines[0]["nodes"], 3);
         assert_eq!(lines[0]["trace_id"], trace.trace_id().to_string());
     }

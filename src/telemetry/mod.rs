@@ -23,6 +23,8 @@ mod trace;
 
 use std::time::Duration;
 
+use crate::api::setting;
+
 pub use metric::{on_scrape, reference, render};
 pub use trace::{TraceContext, identify_cluster};
 
@@ -61,7 +63,7 @@ pub struct Settings {
 
     /// How long a deleted pool's series stay, so that their last values are scraped
     #[arg(long, env = "METRICS_POOL_RETENTION", default_value = "2m",
-          value_parser = humantime::parse_duration)]
+          value_parser = setting::wait)]
     pub metrics_pool_retention: Duration,
 }
 

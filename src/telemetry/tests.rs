@@ -271,3 +271,22 @@ proptest! {
         prop_assert_eq!(sum, at(end).duration_since(start).as_secs_f64());
     }
 }
+
+#[test]
+fn odd_characters_stay_within_a_label_in_both_formats() {
+    Call::start(Operation::Other, "odd\"} 1\n\\", &[]).attempt(&Attempt {
+        method: "GET",
+        url: &"https://arm.invalid".parse().unwrap(),
+        resends: 0,
+        took: Duration::ZERO,
+        status: Some(200),
+        request_id: None,
+        correlation_id: None,
+        error_code: None,
+    });
+    for accept in [None, Some("application/openmetrics-text")] {
+        let text = render(accept).1;
+        let escaped = text.matches(r#"="odd\"} 1\n\\""#).count();
+        assert!(escaped > 0 && escaped == text.matches("=\"odd").count());
+    }
+}

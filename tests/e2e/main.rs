@@ -20,5 +20,6 @@ mod pools;
 mod removal;
 mod resources;
 mod scheduling;
+mod settings;
 
 const WINDLASS: &str = env!("CARGO_BIN_EXE_windlass");

@@ -390,36 +390,67 @@ fn an_error_names_file_line_and_field() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused() {
+fn endless_or_huge_input_is_refused_under_a_memory_cap() {
     let desk = Desk::new();
-    let layers = (1..12)
-        .map(|n| {
-            format!(
-                "a{n}: &a{n} [{}]\n",
-                vec![format!("*a{}", n - 1); 9].join(", ")
-            )
-        })
-        .join("");
-    let cases = [
-        (format!("a0: &a0 x\n{layers}"), "too complex"),
+    let huge = std::fs::File::create(desk.0.path().join("huge.yaml")).unwrap();
+    huge.set_len((1 << 30) + 1).unwrap();
+    let layers = (1..12).map(|n| {
+        format!(
+            "a{n}: &a{n} [{}]\n",
+            vec![format!("*a{}", n - 1); 9].join(", ")
+        )
+    });
+    desk.write("bomb.yaml", format!("a0: &a0 x\n{}", layers.format("")));
+    for (mebibytes, file, expected) in [
         (
-            format!(
-                "a: &a {}\nb: [{}]",
-                "x".repeat(1 << 20),
-                ["*a"; 300].join(",")
-            ),
-            "limit",
+            400,
+            "huge.yaml",
+            "huge.yaml: the input is larger than 1 GiB",
         ),
-        (format!("a: {}", "[".repeat(100_000)), "limit"),
-        ("[".repeat(100_000), "limit"),
-        ("#".repeat((64 << 20) + 1), "larger than 64 MiB"),
-    ];
-    for (input, expected) in cases {
-        let error = desk.refusal(input);
-        assert!(
-            error.contains("bad.yaml") && error.contains(expected),
-            "{error}"
+        (400, "bomb.yaml", "bomb.yaml: "),
+        (400, "-", "standard input: there is not enough memory"),
+        (1500, "-", "standard input: the input is larger than 1 GiB"),
+    ] {
+        let script = format!(
+            "ulimit -v {}; yes 'a: b' | \"$0\" plan --skus skus -f {file}",
+            mebibytes << 10
         );
+        let output = Command::new("sh")
+            .args(["-c", &script, WINDLASS])
+            .env_clear()
+            // Each thread reserves address space, which is what the cap counts.
+            .envs([("TOKIO_WORKER_THREADS", "1"), ("MALLOC_ARENA_MAX", "1")])
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .current_dir(desk.0.path())
+            .output()
+            .unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code() == Some(1) && error.contains(expected),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+fn odd_characters_in_a_manifest_neither_add_a_line_nor_steer_the_terminal() {
+    let desk = Desk::new();
+    let printed = |odd: &str, format: &str| {
+        let mut pod = pod("p", "1", json!({"nodeSelector": {odd: odd}, odd: 1}));
+        pod["metadata"]["namespace"] = odd.into();
+        let output = desk.run(&["-f", "pool.yaml", "-", "-o", format], pod.to_string());
+        pod["metadata"]["name"] = odd.into();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+            + &desk.refusal(pod.to_string())
+    };
+    for format in ["text", "json"] {
+        let (odd, plain) = (
+            printed("x\n\u{1b}[2J\u{9b}\u{202e}", format),
+            printed("x_", format),
+        );
+        assert!(plain.matches("x_").count() >= 4, "{plain}");
+        assert_eq!(odd.lines().count(), plain.lines().count(), "{odd}");
+        assert!(!odd.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{odd:?}");
     }
 }
 

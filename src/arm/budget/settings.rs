@@ -2,6 +2,8 @@
 
 use std::{str::FromStr, time::Duration};
 
+use crate::api::setting;
+
 /// A token bucket as Azure publishes it, written `SIZE:COUNT/s` or `SIZE:COUNT/m`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit {
@@ -39,13 +41,13 @@ impl FromStr for Limit {
 #[command(next_help_heading = "Azure call budget")]
 pub struct BudgetSettings {
     /// This cluster's part of its subscription's buckets, from 0.01 to 1
-    #[arg(long, env = "AZURE_BUDGET_SHARE", default_value = "1", value_parser = share)]
+    #[arg(long, env = "AZURE_BUDGET_SHARE", default_value = "1", value_parser = setting::number(0.01..=1.0_f64))]
     pub azure_budget_share: f64,
     /// Calls that a new process may make at once on each bucket; the rest it has to earn
-    #[arg(long, env = "AZURE_BUDGET_START_TOKENS", default_value = "3")]
+    #[arg(long, env = "AZURE_BUDGET_START_TOKENS", default_value = "3", value_parser = setting::number(0..=u32::MAX))]
     pub azure_budget_start_tokens: u32,
     /// Time in which a rate that a 429 halved climbs back to full
-    #[arg(long, env = "AZURE_BUDGET_RECOVERY", default_value = "2m", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "AZURE_BUDGET_RECOVERY", default_value = "2m", value_parser = setting::wait)]
     pub azure_budget_recovery: Duration,
     /// Resource Manager's bucket for reads, per subscription
     #[arg(long, env = "AZURE_BUCKET_ARM_READS", default_value = "250:25/s")]
@@ -68,13 +70,6 @@ pub struct BudgetSettings {
     /// AKS's bucket for PUTs of an agent pool, per pool
     #[arg(long, env = "AZURE_BUCKET_AKS_POOL_WRITES", default_value = "20:1/m")]
     pub azure_bucket_aks_pool_writes: Limit,
-}
-
-fn share(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|share| (0.01..=1.0).contains(share))
-        .ok_or_else(|| "expected a number from 0.01 to 1".into())
 }
 
 /// The declared defaults, whatever the environment holds.

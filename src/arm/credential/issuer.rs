@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 use http::HeaderValue;
 use url::Url;
 
-use super::Identity;
+use super::{Identity, REDACTED};
 use crate::arm::{
     Error, Settings, SettingsError, Transport, TransportError, clip,
     cloud::Cloud,
@@ -47,6 +47,12 @@ impl Issuer {
             ))
         };
         let endpoint = endpoint.clone().ok_or_else(missing)?;
+        if let Identity::Workload { token_file, .. } = &identity {
+            std::fs::read(token_file).map_err(|error| {
+                let path = token_file.display();
+                SettingsError(format!("AZURE_FEDERATED_TOKEN_FILE {path}: {error}"))
+            })?;
+        }
         let transport = Arc::new(Https::new(settings, managed || is_loopback(&endpoint))?);
         Ok(Self {
             identity,
@@ -116,7 +122,12 @@ impl Issuer {
         };
         let clean = |why: String| match secret.trim() {
             "" => clip(&why),
-            secret => clip(&why.replace(secret, "<redacted>")),
+            secret => {
+                // A gateway that quotes the request quotes the secret as the form spelt it.
+                let sent: String =
+                    url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+                clip(&why.replace(secret, REDACTED).replace(&sent, REDACTED))
+            }
         };
         match error {
             Error::Credential(why) => Error::Credential(clean(why)),

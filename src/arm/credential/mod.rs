@@ -10,6 +10,7 @@ mod tests;
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::HeaderValue;
 use identity::Identity;
 pub use issuer::Issuer;
@@ -23,6 +24,21 @@ use crate::telemetry;
 const RENEW_BEFORE: Duration = Duration::from_secs(300);
 /// How long a failure to sign in stands as the answer, so that every call does not ask again.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
+
+const REDACTED: &str = "<redacted>";
+
+/// A reply's body without the token that was sent, which a gateway's error page may repeat.
+pub fn without_token(body: Bytes, bearer: Option<&HeaderValue>) -> Bytes {
+    let token = bearer.and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+    // A shorter one is no real token, and could be an ordinary word of the reply.
+    let Some(token) = token.filter(|token| token.len() >= 16) else {
+        return body;
+    };
+    match String::from_utf8_lossy(&body) {
+        text if text.contains(token) => text.replace(token, REDACTED).into(),
+        _ => body.clone(),
+    }
+}
 
 struct Cached {
     header: HeaderValue,
@@ -50,7 +66,7 @@ impl Tokens {
     /// The value of the `Authorization` header.
     pub async fn bearer(&self) -> Result<HeaderValue, Error> {
         let Some(issuer) = &self.issuer else {
-            return Ok(HeaderValue::from_static("Bearer none"));
+            return Ok(HeaderValue::from_static("Bearer no-issuer-so-no-token"));
         };
         if let Some(header) = self.before(|cached| cached.renew_at) {
             return Ok(header);

@@ -237,3 +237,13 @@ async fn managed_identity_asks_the_configured_endpoint() {
     );
     assert_eq!(asked.headers()["metadata"], "true");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_is_also_kept_out_as_the_form_spelt_it() {
+    let (script, tokens) = tokens(&["--azure-client-secret=a8Q~b+c"]);
+    let quoted = json!({"error": "bad form client_secret=a8Q%7Eb%2Bc&scope"});
+    script.reply(400, &[], quoted);
+    let why = tokens.bearer().await.unwrap_err().to_string();
+    assert!(why.ends_with("client_secret=<redacted>&scope"), "{why}");
+    assert!(String::from_utf8_lossy(script.last().body()).contains("=a8Q%7Eb%2Bc"));
+}

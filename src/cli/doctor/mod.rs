@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::output::Output;
+use crate::api::text::line;
 use crate::daemon;
 
 /// How long each check may take, the retries of its calls included.
@@ -128,14 +129,31 @@ impl fmt::Display for Report {
             remedy,
         } in &self.checks.0
         {
-            writeln!(f, "{result:<5} {name:<23} {detail}")?;
+            writeln!(f, "{result:<5} {name:<23} {}", line(detail))?;
             remedy
                 .iter()
-                .try_for_each(|remedy| writeln!(f, "      -> {remedy}"))?;
+                .try_for_each(|remedy| writeln!(f, "      -> {}", line(remedy)))?;
         }
         if !self.healthy {
             writeln!(f, "\nChecks that depend on a failed one were not run.")?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_message_cannot_forge_a_check_or_steer_the_terminal() {
+        let mut checks = Checks::default();
+        let problem = Problem::new("no\nOK    quota", "\u{1b}[2J\r\n");
+        checks.run::<()>("cluster", async { Err(problem) }).await;
+        let healthy = true;
+        assert_eq!(
+            Report { healthy, checks }.to_string(),
+            "FAIL  cluster                 no OK    quota\n      ->  [2J  \n"
+        );
     }
 }

@@ -14,6 +14,7 @@ use serde::Serialize;
 use super::output::{Output, span, table};
 use super::view::{Note, Source};
 use crate::api::Reason;
+use crate::api::text::line;
 use crate::plan::disruption::Report;
 use crate::telemetry::TraceContext;
 
@@ -181,7 +182,7 @@ const SHOWN: usize = 30;
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{} {}\n", self.object, self.summary)?;
+        writeln!(f, "{} {}\n", line(&self.object), line(&self.summary))?;
         for (label, value) in [
             ("Reason", &self.reason),
             ("Message", &self.message),
@@ -194,11 +195,11 @@ impl fmt::Display for Explanation {
         ] {
             value
                 .iter()
-                .try_for_each(|value| writeln!(f, "{label:<14}{value}"))?;
+                .try_for_each(|value| writeln!(f, "{label:<14}{}", line(value)))?;
         }
         self.details
             .iter()
-            .try_for_each(|detail| writeln!(f, "- {detail}"))?;
+            .try_for_each(|detail| writeln!(f, "- {}", line(detail)))?;
         if self.timeline.is_empty() {
             return Ok(());
         }

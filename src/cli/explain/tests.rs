@@ -109,3 +109,15 @@ fn every_runbook_that_it_points_to_exists() {
         assert!(std::path::Path::new(&page).is_file(), "{page}");
     }
 }
+
+#[test]
+fn a_message_cannot_add_a_line_or_steer_the_terminal() {
+    let shown = |message| {
+        let view = view(&[("FailedScheduling", message)]);
+        explain(&view, "pod/web").unwrap().to_string()
+    };
+    assert_eq!(
+        shown("LimitsExceeded: a\nb\u{1b}c\u{202e}d"),
+        shown("LimitsExceeded: a b c d")
+    );
+}

@@ -2,90 +2,21 @@
 
 use std::cell::OnceCell;
 use std::fs;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use itertools::Itertools;
 use serde_json::Value;
 
+use super::document::{self, Allowance, Document};
 use super::lines::Outline;
+use super::text::{Reader, display};
 use crate::plan::manifests::{Fault, Manifests};
 
-/// For all manifests together, and for each catalogue file.
-const MOST_MIB: u64 = 64;
 const MOST_FILES: usize = 10_000;
-const MOST_DEPTH: usize = 64;
-const MOST_VALUES: usize = 4_000_000;
-/// What aliases may add to a file.
-const MOST_REPEATED_VALUES: usize = 500_000;
-
-/// Reads text, and keeps count of how much more may be read.
-pub struct Reader {
-    bytes_left: u64,
-}
-
-impl Default for Reader {
-    fn default() -> Self {
-        Self {
-            bytes_left: MOST_MIB << 20,
-        }
-    }
-}
-
-pub fn display(path: &Path) -> String {
-    if path == "-" {
-        "standard input".to_owned()
-    } else {
-        path.display().to_string()
-    }
-}
-
-impl Reader {
-    /// UTF-8, or UTF-16 with a byte-order mark, as PowerShell's `>` writes it. `-` is standard input.
-    pub fn text(&mut self, path: &Path) -> Result<String> {
-        let mut read = || {
-            let source: Box<dyn Read> = if path == "-" {
-                Box::new(std::io::stdin())
-            } else {
-                Box::new(fs::File::open(path)?)
-            };
-            let mut bytes = Vec::new();
-            source.take(self.bytes_left + 1).read_to_end(&mut bytes)?;
-            let left = self.bytes_left.checked_sub(bytes.len() as u64);
-            self.bytes_left =
-                left.with_context(|| format!("the input is larger than {MOST_MIB} MiB"))?;
-            decode(bytes)
-        };
-        read().with_context(|| display(path))
-    }
-}
-
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        String::from_utf16(&pairs.iter().copied().map(unit).collect_vec())
-            .ok()
-            .filter(|_| odd.is_empty())
-            .context("not valid UTF-16")
-    };
-    let text = match bytes.get(..2) {
-        Some([0xFF, 0xFE]) => utf16(u16::from_le_bytes)?,
-        Some([0xFE, 0xFF]) => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let line = error
-                .as_bytes()
-                .iter()
-                .take(error.utf8_error().valid_up_to())
-                .filter(|byte| **byte == b'\n')
-                .count()
-                + 1;
-            anyhow!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    // Files joined with `cat` have a mark at the start of each part.
-    Ok(text.replace("\r\n", "\n").replace('\u{feff}', ""))
-}
+const MOST_REMARKS: usize = 1000;
+/// Finding lines takes a second reading and a tree of the whole document, so in a longer one a fault
+/// is placed by its object's name alone.
+const LONGEST_OUTLINED: usize = 4 << 20;
 
 /// The files that the paths name. A folder stands for the YAML and JSON files in and below it.
 fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -131,141 +62,140 @@ fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub fn yaml_options() -> serde_saphyr::Options {
-    serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_depth: MOST_DEPTH,
-            max_nodes: MOST_VALUES,
-            max_events: 2 * MOST_VALUES,
-            max_documents: 100_000,
-            max_merge_keys: 100_000,
-            max_aliases: 100_000,
-            enforce_alias_anchor_ratio: false,
-        },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_REPEATED_VALUES },
-        // `N` is a size family before it is a boolean; `0644` is a file mode.
-        strict_booleans: true,
-        legacy_octal_numbers: true,
-        // As kubectl has it; Helm charts often repeat a label.
-        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-        with_snippet: false,
+/// Takes in one document, whose lines are only looked for if there is something to report.
+struct Intake<'a> {
+    document: &'a Document<'a>,
+    outline: OnceCell<Option<Outline>>,
+    manifests: &'a mut Manifests,
+    remarks: &'a mut Vec<String>,
+}
+
+impl Intake<'_> {
+    fn read(&mut self, allowance: &Allowance) -> Result<()> {
+        let (document, mut untyped) = (self.document, false);
+        let is_untyped = |at: &[String], entry: &Value| {
+            at.len() > 1
+                && entry.is_object()
+                && (entry["kind"].is_null() || entry["apiVersion"].is_null())
+        };
+        let rest = document.read(&["items"], allowance, &mut |at, entry| {
+            if is_untyped(at, &entry) {
+                untyped = true;
+                return Ok(());
+            }
+            self.add(entry, at)
+        })?;
+        // The list's own kind, which these need, may come after them.
+        if untyped && is_list(&rest) {
+            document.read(&["items"], allowance, &mut |at, entry| {
+                if !is_untyped(at, &entry) {
+                    return Ok(());
+                }
+                self.add(typed(entry, &rest), at)
+            })?;
+        }
+        self.add(rest, &[])
     }
-}
 
-fn documents(text: &str) -> Result<Vec<Value>> {
-    let as_yaml = || {
-        serde_saphyr::from_multiple_with_options(text, yaml_options()).map_err(|error| {
-            anyhow!(
-                "{}",
-                error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
-            )
-        })
-    };
-    if !text.trim_start().starts_with(['{', '[']) {
-        return as_yaml();
-    }
-    let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text)
-        .into_iter()
-        .collect();
-    as_json.or_else(|error| as_yaml().map_err(|_| error.into()))
-}
-
-/// One file, whose lines are only looked for if there is something to report.
-struct File<'a> {
-    name: String,
-    text: &'a str,
-    outline: OnceCell<Outline>,
-}
-
-impl File<'_> {
-    /// `at` leads to the object: its document's number, then any list items.
+    /// `at` leads to the object, through any lists.
     fn locate(&self, at: &[String], subject: &str, fault: &Fault) -> String {
-        let line = self
-            .outline
-            .get_or_init(|| Outline::new(self.text))
-            .line(at.iter().chain(&fault.path));
-        format!(
-            "{}{}: {subject}{fault}",
-            self.name,
-            line.map(|line| format!(":{line}")).unwrap_or_default()
-        )
+        let document = self.document;
+        let outline = self.outline.get_or_init(|| {
+            (document.text.len() <= LONGEST_OUTLINED).then(|| Outline::new(document.text))
+        });
+        let line = outline
+            .as_ref()
+            .and_then(|outline| outline.line(at.iter().chain(&fault.path)))
+            .map(|line| format!(":{}", line + document.lines_before as u64));
+        let (name, line) = (document.name, line.unwrap_or_default());
+        format!("{name}{line}: {subject}{fault}")
     }
 
-    fn add(
-        &self,
-        mut value: Value,
-        at: &mut Vec<String>,
-        manifests: &mut Manifests,
-        remarks: &mut Vec<String>,
-    ) -> Result<()> {
-        let kind = value["kind"].as_str().unwrap_or_default().to_owned();
-        let version = value["apiVersion"].clone();
-        let depth = at.len();
-        if let Some(items) = value.get_mut("items").filter(|_| kind.ends_with("List")) {
-            value = items.take();
+    fn add(&mut self, mut value: Value, at: &[String]) -> Result<()> {
+        let mut at = at.to_vec();
+        let mut list = Value::Null;
+        if is_list(&value) {
+            let items = value["items"].take();
+            list = std::mem::replace(&mut value, items);
             at.push("items".to_owned());
         }
         match value {
             Value::Null => {}
             Value::Array(items) => {
-                for (index, mut item) in items.into_iter().enumerate() {
-                    // The API server leaves the kind out of a typed list's items.
-                    if let (Some(item), Some(kind)) = (
-                        item.as_object_mut(),
-                        kind.strip_suffix("List").filter(|kind| !kind.is_empty()),
-                    ) {
-                        item.entry("kind").or_insert(kind.into());
-                        item.entry("apiVersion").or_insert(version.clone());
-                    }
-                    at.push(index.to_string());
-                    self.add(item, at, manifests, remarks)?;
-                    at.pop();
+                for (index, item) in items.into_iter().enumerate() {
+                    self.add(
+                        typed(item, &list),
+                        &[&at[..], &[index.to_string()]].concat(),
+                    )?;
                 }
             }
             Value::Object(_) => {
+                let kind = value["kind"].as_str().unwrap_or_default();
                 let subject = value["metadata"]["name"]
                     .as_str()
                     .map(|name| format!("{kind} {name}: "))
                     .unwrap_or_default();
-                let found = manifests
-                    .add(value)
-                    .map_err(|fault| anyhow!(self.locate(at, &subject, &fault)))?;
-                remarks.extend(found.iter().map(|remark| self.locate(at, &subject, remark)));
+                let added = self.manifests.add(value);
+                for remark in added.map_err(|fault| anyhow!(self.locate(&at, &subject, &fault)))? {
+                    let remark = match self.remarks.len() {
+                        ..MOST_REMARKS => self.locate(&at, &subject, &remark),
+                        MOST_REMARKS => "further notes on the manifests are left out".to_owned(),
+                        _ => break,
+                    };
+                    self.remarks.push(remark);
+                }
             }
-            _ => bail!(self.locate(at, "", &Fault::new(&[], "expected a Kubernetes object"))),
+            _ => bail!(self.locate(&at, "", &Fault::new(&[], "expected a Kubernetes object"))),
         }
-        at.truncate(depth);
         Ok(())
     }
 }
 
-/// Remarks name what was ignored, each with its file and line.
+fn is_list(value: &Value) -> bool {
+    value["kind"]
+        .as_str()
+        .is_some_and(|kind| kind.ends_with("List"))
+        && value.get("items").is_some()
+}
+
+/// The API server leaves the kind out of a typed list's items.
+fn typed(mut item: Value, list: &Value) -> Value {
+    let kind = list["kind"]
+        .as_str()
+        .and_then(|kind| kind.strip_suffix("List"));
+    if let (Some(item), Some(kind)) = (item.as_object_mut(), kind.filter(|kind| !kind.is_empty())) {
+        item.entry("kind").or_insert(kind.into());
+        item.entry("apiVersion")
+            .or_insert(list["apiVersion"].clone());
+    }
+    item
+}
+
+/// Adds the objects in one file's text. Remarks name what was ignored, each with its file and line.
+pub fn add(
+    name: &str,
+    text: &str,
+    manifests: &mut Manifests,
+    remarks: &mut Vec<String>,
+) -> Result<()> {
+    remarks.extend(text.trim().is_empty().then(|| format!("{name} is empty")));
+    let allowance = Allowance::of(text);
+    document::split(name, text).try_for_each(|document| {
+        let mut intake = Intake {
+            document: &document,
+            outline: OnceCell::new(),
+            manifests,
+            remarks,
+        };
+        intake.read(&allowance)
+    })
+}
+
 pub fn read(paths: &[PathBuf], remarks: &mut Vec<String>) -> Result<Manifests> {
     let (mut manifests, mut reader) = (Manifests::default(), Reader::default());
     for path in files(paths)? {
-        let text = reader.text(&path)?;
-        remarks.extend(
-            text.trim()
-                .is_empty()
-                .then(|| format!("{} is empty", display(&path))),
-        );
-        let file = File {
-            name: display(&path),
-            text: &text,
-            outline: OnceCell::new(),
-        };
-        for (number, document) in documents(&text)
-            .with_context(|| file.name.clone())?
-            .into_iter()
-            .enumerate()
-        {
-            file.add(
-                document,
-                &mut vec![number.to_string()],
-                &mut manifests,
-                remarks,
-            )?;
-        }
+        let text = reader.text(&path, remarks)?;
+        add(&display(&path), &text, &mut manifests, remarks)?;
     }
     Ok(manifests)
 }

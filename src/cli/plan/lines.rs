@@ -1,22 +1,21 @@
-//! Finds the line of a field in a YAML or JSON file.
+//! Finds the line of a field in a YAML or JSON document.
 
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
-use super::input::yaml_options;
+use super::document::yaml_options;
 
 /// A value's children, each with its key or index and its line.
 #[derive(Default)]
 pub struct Outline(Vec<(String, u64, Outline)>);
 
 impl Outline {
-    /// The file's documents, as a list. It is empty if the file is not YAML.
+    /// The document is its one child. It has none if the text is not YAML.
     pub fn new(text: &str) -> Self {
-        Self::list(
-            serde_saphyr::from_multiple_with_options(text, yaml_options()).unwrap_or_default(),
-        )
+        let root = serde_saphyr::from_str_with_options(text, yaml_options(text));
+        Self::list(root.into_iter().collect())
     }
 
     fn list(items: Vec<Spanned<Self>>) -> Self {
@@ -31,7 +30,8 @@ impl Outline {
 
     /// The line of the field, or of the last of its parents that is there.
     pub fn line<'p>(&self, path: impl Iterator<Item = &'p String>) -> Option<u64> {
-        let mut here = self;
+        let (_, first, root) = self.0.first()?;
+        let mut here = root;
         let found = path.map_while(|step| {
             let by_index = step
                 .parse()
@@ -43,7 +43,7 @@ impl Outline {
             here = child;
             Some(*line)
         });
-        found.last()
+        found.last().or(Some(*first))
     }
 }
 

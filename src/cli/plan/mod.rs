@@ -1,9 +1,15 @@
 //! `windlass plan`: the nodes that some pods need, worked out without changing anything.
 
+mod document;
+#[cfg(test)]
+mod fuzz;
 mod input;
 mod lines;
 mod report;
 pub mod sizes;
+#[cfg(test)]
+mod tests;
+mod text;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,6 +22,7 @@ use kube::ResourceExt;
 use super::output::Output;
 use super::view::Source;
 use crate::api::CapacityType;
+use crate::api::text::line;
 use crate::arm::Urgency;
 use crate::azure::{self, Azure};
 use crate::catalog::{Catalog, ClusterFacts};
@@ -69,10 +76,7 @@ pub async fn run(args: Args) -> Result<String> {
     if manifests.is_empty() && !args.files.is_empty() {
         bail!(
             "found no pool, class or workload in {}",
-            args.files
-                .iter()
-                .map(|path| input::display(path))
-                .join(", ")
+            args.files.iter().map(|path| text::display(path)).join(", ")
         );
     }
     let mut market = match &args.skus {
@@ -123,7 +127,7 @@ pub async fn run(args: Args) -> Result<String> {
         let region = market.catalog.region.clone();
         let plan = plan(&snapshot, market, &options, now, &mut notes)?;
         for note in &notes {
-            eprintln!("note: {}", note.replace(char::is_control, " "));
+            eprintln!("note: {}", line(note));
         }
         args.output.render(&Report::new(&plan, &region, notes))
     })

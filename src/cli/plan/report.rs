@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::api::Reason;
+use crate::api::text::line;
 use crate::cli::output::table;
 use crate::plan::provision::Plan;
 
@@ -188,9 +189,9 @@ impl fmt::Display for Report {
             writeln!(
                 f,
                 "  {}{}\n    {}",
-                pods.iter().take(NAMED).join(", "),
+                line(pods.iter().take(NAMED).join(", ")),
                 more.unwrap_or_default(),
-                reason.replace("; pool ", "\n    pool ")
+                line(reason).replace("; pool ", "\n    pool ")
             )?;
         }
         Ok(())

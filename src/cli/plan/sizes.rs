@@ -5,33 +5,39 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use itertools::Itertools;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::input::{Reader, display};
+use super::document::{self, Allowance};
+use super::text::{Reader, display};
 use crate::api::CapacityType;
 use crate::azure::{PriceRow, Sku};
 use crate::catalog::{Catalog, Prices};
 
-fn json(path: &Path) -> Result<Value> {
-    serde_json::from_str(&Reader::default().text(path)?).with_context(|| display(path))
-}
+/// Far above any size's price, and far below where sums of prices would lose their meaning.
+const MOST_HOURLY: f64 = 1e6;
 
-/// The entries of an Azure list, or of the bare array that the Azure CLI prints for it.
-fn entries<T: DeserializeOwned>(mut list: Value, field: &str) -> Option<Vec<T>> {
-    serde_json::from_value(if list.is_array() {
-        list
-    } else {
-        list.get_mut(field)?.take()
-    })
-    .ok()
+/// Hands `each` the entries of an Azure list in `field`, or of the bare array that the Azure CLI prints
+/// for it. Returns what else each document holds; pages that were saved one after another are several.
+fn entries(path: &Path, field: &str, mut each: impl FnMut(Value)) -> Result<Vec<Value>> {
+    let (name, text) = (
+        display(path),
+        Reader::default().text(path, &mut Vec::new())?,
+    );
+    let allowance = Allowance::of(&text);
+    let read = |document: document::Document| {
+        document.read(&[field], &allowance, &mut |_, entry| {
+            each(entry);
+            Ok(())
+        })
+    };
+    document::split(&name, &text).map(read).collect()
 }
 
 /// Without `region`, the file must be of one region only.
-pub fn catalog(skus: &Path, region: Option<&str>) -> Result<Catalog> {
-    let name = display(skus);
-    let skus: Vec<Sku> = entries(json(skus)?, "value").with_context(|| {
-        format!("{name}: expected a Resource SKUs list, as `az vm list-skus` prints it")
+pub fn catalog(path: &Path, region: Option<&str>) -> Result<Catalog> {
+    let (name, mut skus) = (display(path), Vec::new());
+    entries(path, "value", |entry| {
+        skus.extend(Some(Sku::from(entry)).filter(|sku| sku.region().is_some()));
     })?;
     let regions = skus
         .iter()
@@ -39,7 +45,10 @@ pub fn catalog(skus: &Path, region: Option<&str>) -> Result<Catalog> {
         .sorted()
         .dedup()
         .collect_vec();
-    ensure!(!regions.is_empty(), "{name}: it lists no VM size");
+    ensure!(
+        !regions.is_empty(),
+        "{name}: it lists no VM size; expected a Resource SKUs list, as `az vm list-skus` prints it"
+    );
     ensure!(
         region.is_some() || regions.len() == 1,
         "{name}: it has sizes of {} regions; choose one with --region",
@@ -52,6 +61,7 @@ pub fn catalog(skus: &Path, region: Option<&str>) -> Result<Catalog> {
     let sizes = skus
         .into_iter()
         .filter_map(|sku| sku.into_size(&region))
+        .unique_by(|size| size.name.clone())
         .collect_vec();
     ensure!(
         !sizes.is_empty(),
@@ -66,45 +76,45 @@ pub fn catalog(skus: &Path, region: Option<&str>) -> Result<Catalog> {
 
 /// Reads `{"onDemand": {SIZE: PRICE}, "spot": {…}}`, or a page of the retail prices API.
 pub fn prices(path: &Path, region: &str, remarks: &mut Vec<String>) -> Result<Prices> {
-    let (name, file) = (display(path), json(path)?);
-    if let Some(other) = file["region"]
-        .as_str()
-        .filter(|other| !other.eq_ignore_ascii_case(region))
-    {
-        remarks.push(format!(
-            "{name}: these prices are of {other}, and the sizes of {region}"
-        ));
-    }
-    ensure!(
-        file["currency"]
+    let (name, mut rows) = (display(path), Vec::new());
+    let tables = entries(path, "Items", |row| {
+        let elsewhere = row["armRegionName"]
             .as_str()
-            .is_none_or(|currency| currency == "USD"),
-        "{name}: currency: only USD is supported"
-    );
-    let mut prices = Prices::default();
-    for (field, capacity_type) in [
-        ("onDemand", CapacityType::OnDemand),
-        ("spot", CapacityType::Spot),
-    ] {
-        let table: Option<BTreeMap<String, Option<f64>>> =
-            serde_path_to_error::deserialize(&file[field])
-                .with_context(|| format!("{name}: {field}"))?;
-        for (size, hourly) in table.into_iter().flatten() {
-            prices.insert(&size, capacity_type, hourly.unwrap_or(0.0));
+            .is_some_and(|own| !own.eq_ignore_ascii_case(region));
+        rows.extend((!elsewhere).then(|| PriceRow::from(row)));
+    })?;
+    let mut prices: Prices = rows.into_iter().collect();
+    for file in tables {
+        if let Some(other) = file["region"]
+            .as_str()
+            .filter(|other| !other.eq_ignore_ascii_case(region))
+        {
+            remarks.push(format!(
+                "{name}: these prices are of {other}, and the sizes of {region}"
+            ));
         }
-    }
-    if prices.is_empty() {
-        let in_region = |row: &Value| {
-            row["armRegionName"]
+        ensure!(
+            file["currency"]
                 .as_str()
-                .is_none_or(|own| own.eq_ignore_ascii_case(region))
-        };
-        prices = entries::<Value>(file, "Items")
-            .into_iter()
-            .flatten()
-            .filter(in_region)
-            .map(PriceRow::from)
-            .collect();
+                .is_none_or(|currency| currency == "USD"),
+            "{name}: currency: only USD is supported"
+        );
+        for (field, capacity_type) in [
+            ("onDemand", CapacityType::OnDemand),
+            ("spot", CapacityType::Spot),
+        ] {
+            let table: Option<BTreeMap<String, Option<f64>>> =
+                serde_path_to_error::deserialize(&file[field])
+                    .with_context(|| format!("{name}: {field}"))?;
+            for (size, hourly) in table.into_iter().flatten() {
+                let hourly = hourly.unwrap_or(0.0);
+                ensure!(
+                    (0.0..=MOST_HOURLY).contains(&hourly),
+                    "{name}: {field}: {size}: {hourly:?} is not from 0 to {MOST_HOURLY}"
+                );
+                prices.insert(&size, capacity_type, hourly);
+            }
+        }
     }
     ensure!(
         !prices.is_empty(),

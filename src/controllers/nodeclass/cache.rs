@@ -30,10 +30,6 @@ pub struct Cache<K, T> {
 impl<K: Clone + Eq + Hash + Send + 'static, T: Clone + Send + 'static> Cache<K, T> {
     /// `answered` is called after each answer or failure.
     pub fn new(lifetime: Duration, answered: Arc<dyn Fn() + Send + Sync>) -> Self {
-        let lifetime = lifetime.clamp(
-            Duration::from_millis(100),
-            Duration::from_secs(365 * 24 * 3600),
-        );
         Self {
             entries: Arc::default(),
             lifetime,

@@ -14,6 +14,7 @@ use self::sources::Sources;
 use super::Context;
 use super::events::Subject;
 use super::queue::{Outcome, Queue};
+use crate::api::setting;
 use crate::api::{AksNodeClass, CLASS_FINALIZER, ConditionStatus, NodeClaim};
 use crate::cluster::{Change, Cluster};
 use crate::plan::class;
@@ -32,19 +33,19 @@ pub struct Settings {
     #[arg(long, env = "USE_SIG", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
     pub use_sig: Option<bool>,
     /// The shared gallery's subscription. It only spells the image IDs in a class's status
-    #[arg(long, env = "SIG_SUBSCRIPTION_ID")]
+    #[arg(long, env = "SIG_SUBSCRIPTION_ID", value_parser = setting::identifier)]
     pub sig_subscription_id: Option<String>,
     /// The cluster's disk encryption set. No class is Ready unless windlass may read it
-    #[arg(long, env = "NODE_OSDISK_DISKENCRYPTIONSET_ID")]
+    #[arg(long, env = "NODE_OSDISK_DISKENCRYPTIONSET_ID", value_parser = crate::azure::id_of("Microsoft.Compute/diskEncryptionSets"))]
     pub node_osdisk_diskencryptionset_id: Option<String>,
     /// How long image versions are cached
-    #[arg(long, env = "IMAGE_REFRESH_INTERVAL", default_value = "72h", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "IMAGE_REFRESH_INTERVAL", default_value = "72h", value_parser = setting::period)]
     pub image_refresh_interval: Duration,
     /// How often the classes' subnets and the disk encryption set are checked
-    #[arg(long, env = "SUBNET_REFRESH_INTERVAL", default_value = "3m", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "SUBNET_REFRESH_INTERVAL", default_value = "3m", value_parser = setting::period)]
     pub subnet_refresh_interval: Duration,
     /// How often the API server's version and the maintenance window are read
-    #[arg(long, env = "CLASS_REFRESH_INTERVAL", default_value = "1m", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "CLASS_REFRESH_INTERVAL", default_value = "1m", value_parser = setting::period)]
     pub class_refresh_interval: Duration,
 }
 

@@ -2,23 +2,23 @@
 
 use std::{str::FromStr, time::Duration};
 
-use crate::{api::agentpool::Bounds, fleet::settings::period};
+use crate::api::{agentpool::Bounds, setting};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "pools")]
 #[command(next_help_heading = "Agent pools")]
 pub struct Settings {
     /// How often a settled pool is read. With many pools it stretches, to keep their cost flat
-    #[arg(long, env, default_value = "30s", value_parser = period)]
+    #[arg(long, env, default_value = "30s", value_parser = setting::period)]
     pub agent_pool_refresh_interval: Duration,
     /// How often a pool's running operation is polled
-    #[arg(long, env, default_value = "3s", value_parser = period)]
+    #[arg(long, env, default_value = "3s", value_parser = setting::period)]
     pub agent_pool_poll_interval: Duration,
     /// How long cluster-autoscaler's requests gather before they are written
-    #[arg(long, env, default_value = "1s", value_parser = period)]
+    #[arg(long, env, default_value = "1s", value_parser = setting::period)]
     pub agent_pool_batch_duration: Duration,
     /// The wait before an AgentPool's write is repeated. It doubles, up to 30 times this
-    #[arg(long, env, default_value = "1m", value_parser = period)]
+    #[arg(long, env, default_value = "1m", value_parser = setting::period)]
     pub agent_pool_retry_interval: Duration,
 }
 

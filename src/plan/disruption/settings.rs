@@ -2,40 +2,40 @@
 
 use std::time::Duration;
 
-use humantime::parse_duration;
+use crate::api::setting;
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "disruption")]
 #[command(next_help_heading = "Disruption")]
 pub struct Settings {
     /// How long a node must stay empty or drifted before it is acted on
-    #[arg(long, env, default_value = "2s", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "2s", value_parser = setting::wait)]
     pub removal_validation_wait: Duration,
     /// How long after a consolidation is found it is checked again and begun
-    #[arg(long, env, default_value = "15s", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "15s", value_parser = setting::wait)]
     pub consolidation_validation_wait: Duration,
     /// The least time between two searches for a consolidation
-    #[arg(long, env, default_value = "10s", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "10s", value_parser = setting::period)]
     pub consolidation_interval: Duration,
     /// How long replacements may take to be ready, once Azure has taken them, before a move is undone
-    #[arg(long, env, default_value = "10m", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "10m", value_parser = setting::period)]
     pub replacement_timeout: Duration,
     /// How long a node is left alone after its move was undone. It doubles each time, up to 64 times this
-    #[arg(long, env, default_value = "30s", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "30s", value_parser = setting::period)]
     pub move_backoff: Duration,
     /// How long a consolidation is watched to see that it delivered, and how long its workloads
     /// are left alone the first time that it did not
-    #[arg(long, env, default_value = "10m", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "10m", value_parser = setting::period)]
     pub move_review_period: Duration,
     /// How long consolidation leaves workloads alone after two moves that did not deliver, and
     /// drift a pool whose replacements came up drifted
-    #[arg(long, env, default_value = "24h", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "24h", value_parser = setting::period)]
     pub move_hold_off: Duration,
     /// How long a Node may be not Ready before it is repaired (gate NodeRepair)
-    #[arg(long, env, default_value = "10m", value_parser = parse_duration)]
+    #[arg(long, env, default_value = "10m", value_parser = setting::period)]
     pub repair_toleration: Duration,
     /// The kubelet identity that plain VMs should have; one with another has drifted
-    #[arg(long, env)]
+    #[arg(long, env, value_parser = setting::identifier)]
     pub kubelet_identity_client_id: Option<String>,
 }
 

@@ -6,29 +6,30 @@ use jiff::Timestamp;
 
 use crate::api::Reason;
 use crate::api::record::{Cause, Record};
+use crate::api::setting;
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "deadlines")]
 #[command(next_help_heading = "Deadlines")]
 pub struct Deadlines {
     /// How long Azure may take to accept a create, not counting waits for the call budget
-    #[arg(long, env, default_value = "5m", value_parser = humantime::parse_duration)]
+    #[arg(long, env, default_value = "5m", value_parser = setting::period)]
     pub launch_timeout: Duration,
     /// How long an accepted machine may take to become a Node
-    #[arg(long, env, default_value = "15m", value_parser = humantime::parse_duration)]
+    #[arg(long, env, default_value = "15m", value_parser = setting::period)]
     pub registration_timeout: Duration,
     /// How long a Node may take to be Ready, lose its startup taints and offer its devices
-    #[arg(long, env, default_value = "30m", value_parser = humantime::parse_duration)]
+    #[arg(long, env, default_value = "30m", value_parser = setting::period)]
     pub initialization_timeout: Duration,
     /// The least time between tainting a Node and deleting its machine, in which the scheduler
     /// and load balancers notice
-    #[arg(long, env, default_value = "5s", value_parser = humantime::parse_duration)]
+    #[arg(long, env, default_value = "5s", value_parser = setting::wait)]
     pub min_drain_duration: Duration,
     /// A node that is not Ready this long after it was asked for counts against the SLO
-    #[arg(long, env, default_value = "10m", value_parser = humantime::parse_duration)]
+    #[arg(long, env, default_value = "10m", value_parser = setting::period)]
     pub slo_node_ready: Duration,
     /// A node that is not gone this long after its deletion counts against the SLO
-    #[arg(long, env, default_value = "15m", value_parser = humantime::parse_duration)]
+    #[arg(long, env, default_value = "15m", value_parser = setting::period)]
     pub slo_node_deleted: Duration,
 }
 

@@ -27,6 +27,10 @@ use crate::api::{AksNodeClass, Condition, NodeClaim, NodePool, conditions};
 
 /// The most pods that manifests may stand for.
 pub const MOST_PODS: usize = 500_000;
+/// The most volume claims that the pods of workloads may mount between them.
+const MOST_MOUNTS: usize = 1_000_000;
+/// Twice the pods that Kubernetes supports in a cluster.
+const MOST_OBJECTS: usize = 300_000;
 
 static CLASS_SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     let crd = crate::api::crds()
@@ -243,6 +247,10 @@ impl Manifests {
             ),
             object,
         );
+        if self.objects.len() > MOST_OBJECTS {
+            let why = format!("there are more than {MOST_OBJECTS} objects that bear on a plan");
+            return Err(Fault::new(&[], why));
+        }
         Ok(reader.remarks)
     }
 

@@ -8,7 +8,7 @@ use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 
 use super::admission::Admission;
-use super::{Fault, MOST_PODS, Object, Reader};
+use super::{Fault, MOST_MOUNTS, MOST_PODS, Object, Reader};
 use crate::plan::Snapshot;
 use crate::plan::model::{Owner, Phase, Pod, VolumeClaim};
 use crate::plan::requirements::{Requirement, Requirements};
@@ -32,8 +32,13 @@ fn needs_containers(spec: Option<&core::PodSpec>, path: &[&str]) -> Result<(), F
 }
 
 pub fn read_pod(reader: &mut Reader) -> Result<core::Pod, Fault> {
-    let pod: core::Pod = reader.read()?;
+    let mut pod: core::Pod = reader.read()?;
     needs_containers(pod.spec.as_ref(), &["spec"])?;
+    // The bulk of a pod, which is kept until all input is read, has no bearing on where it goes.
+    for container in pod.spec.iter_mut().flat_map(|spec| &mut spec.containers) {
+        (container.command, container.args) = (None, None);
+        (container.env, container.volume_mounts) = (None, None);
+    }
     Ok(pod)
 }
 
@@ -243,6 +248,7 @@ pub fn make_pods(
             _ => None,
         })
         .collect();
+    let mut mounts = 0;
     for (key @ (kind, namespace, name), object) in objects {
         let Object::Workload(workload) = object else {
             continue;
@@ -283,6 +289,13 @@ pub fn make_pods(
         let shared: Vec<_> = volumes
             .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone()))
             .collect();
+        let each = pattern.volume_claims.len() + workload.claims.len();
+        mounts += lacking * each;
+        if mounts > MOST_MOUNTS {
+            return Err(format!(
+                "with {kind} {namespace}/{name} the pods mount more than {MOST_MOUNTS} volume claims"
+            ));
+        }
         for index in (0_usize..)
             .filter(|index| names.insert(format!("{namespace}/{name}-{index}")))
             .take(lacking)

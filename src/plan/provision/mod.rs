@@ -53,6 +53,7 @@ pub use what_if::{Trial, WhatIf};
 use super::Snapshot;
 use super::model::Pod;
 use crate::api::record::Cause;
+use crate::api::setting;
 use crate::catalog::{Catalog, ClusterFacts, Learned, Quota, Unavailable};
 
 /// What Azure sells, and what is known about buying it.
@@ -92,7 +93,7 @@ pub struct Settings {
     pub ignore_dra_requests: bool,
     /// How long kube-scheduler gets to bind a pod to the ready node planned for it. After six times as
     /// long, the pod is taken to be held by a rule that windlass cannot see, and gets a node of its own
-    #[arg(long, env = "BINDING_PATIENCE", value_parser = humantime::parse_duration, default_value = "15s")]
+    #[arg(long, env = "BINDING_PATIENCE", value_parser = setting::period, default_value = "15s")]
     pub binding_patience: Duration,
 }
 

@@ -7,6 +7,7 @@ use serde_json::json;
 use windlass_sim::azure::{Fault, FaultKind, Operation};
 use windlass_sim::collector::{Collector, Span};
 use windlass_sim::manifests::{class, deployment, pool};
+use windlass_sim::process::Port;
 use windlass_sim::{Object, Scenario, Testbed, wait};
 
 use crate::WINDLASS;
@@ -87,10 +88,17 @@ async fn a_trace_is_whole_across_a_restart_and_a_dead_collector_costs_only_a_cou
     scenario.azure.cluster.machines_pools = vec!["aksmanagedap".into()];
     let bed = Testbed::with(WINDLASS, scenario).await?;
     let mut collector = Collector::start(&bed.dir).await?;
+    let proxy = Port::reserve()?;
     let launch = bed
         .daemon()
         .brisk()
-        .env("RUST_LOG", "trace")
+        .env("RUST_LOG", "trace,opentelemetry=trace")
+        .env("AZURE_CLIENT_SECRET", SECRETS[3])
+        .env(
+            "HTTPS_PROXY",
+            format!("http://me:{}@{}", SECRETS[3], proxy.address()),
+        )
+        .env("NO_PROXY", "127.0.0.1")
         .env("KUBELET_BOOTSTRAP_TOKEN", SECRETS[3]);
     let mut daemon = launch
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.grpc_url())
@@ -228,7 +236,18 @@ async fn a_trace_is_whole_across_a_restart_and_a_dead_collector_costs_only_a_cou
     );
 
     let events = json!(bed.kube.list("events").await?).to_string();
+    let mut objects = String::new();
+    for kind in [
+        "nodeclaims",
+        "nodepools",
+        "aksnodeclasses",
+        "nodes",
+        "configmaps",
+    ] {
+        objects += &json!(bed.kube.list(kind).await?).to_string();
+    }
     for (signal, text) in [
+        ("conditions and annotations", objects),
         ("log", daemon.log()),
         ("spans", collector.output()?),
         ("metrics", metrics.text),

@@ -46,6 +46,17 @@ async fn a_stock_out_is_reported_and_cleared(bed: &Testbed, client: &mut Client)
     })
     .await?;
     ensure!(group_of(client, &failed[0].provider_id).await? == SMALL);
+    for (mebibytes, refusal) in [(5, None), (17, Some(Code::OutOfRange))] {
+        let node = Some(NodeRef {
+            name: "x".repeat(mebibytes << 20),
+            ..failed[0].clone()
+        });
+        let answer = client.node_group_for_node(OfNode { node }).await;
+        ensure!(
+            answer.as_ref().err().map(tonic::Status::code) == refusal,
+            "{answer:?}"
+        );
+    }
     client
         .node_group_delete_nodes(Removal {
             id: SMALL.into(),

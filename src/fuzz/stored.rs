@@ -1,0 +1,94 @@
+//! What windlass stores in annotations and in its ConfigMap, after someone has edited it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use windlass_sim::manifests::{deployment, pool};
+
+use super::{check, damaged_json, damaged_text};
+use crate::api::record::{self, Record};
+use crate::api::{NodeClaim, Reason};
+use crate::plan::fixtures::World;
+use crate::plan::lifecycle::stage;
+use crate::telemetry::TraceContext;
+
+const THEN: &str = "2026-01-05T11:00:00Z";
+
+#[test]
+fn a_record_reads_back_and_gives_its_claim_a_stage() {
+    let cause = json!({"reason": Reason::LaunchTimeout, "message": "m", "code": "c"});
+    let sample = json!({"requested": THEN, "prepared": THEN, "sent": THEN, "accepted": THEN, "drained": THEN, "failure": cause, "price": 0.5});
+    let mut world = World::new([pool("a", json!({})), deployment("web", 1, "1", json!({}))]);
+    world.launch();
+    check(200, damaged_json(vec![sample]), |stored| {
+        let mut claim = NodeClaim::clone(&world.snapshot.claims[0]);
+        let mut store = |text| {
+            claim
+                .annotations_mut()
+                .insert(record::ANNOTATION.into(), text);
+            Record::read(claim.annotations())
+        };
+        let record = store(stored.to_string());
+        assert_eq!(store(record.encode()), record);
+        stage(&claim);
+    });
+}
+
+#[test]
+fn no_annotation_or_label_of_a_claim_loses_a_pod() {
+    let mut world = World::new([pool("a", json!({})), deployment("web", 2, "1", json!({}))]);
+    world.launch();
+    let claim = json!(*world.snapshot.claims[0]);
+    check(60, damaged_json(vec![claim]), |claim| {
+        let Ok(claim) = serde_json::from_value::<NodeClaim>(claim) else {
+            return;
+        };
+        let mut world = world.clone();
+        world.snapshot.claims[0] = claim.into();
+        let plan = world.plan();
+        let launched: usize = plan.launches.iter().map(|launch| launch.pods.len()).sum();
+        assert_eq!(launched + plan.placed.len() + plan.unschedulable.len(), 2);
+    });
+}
+
+#[test]
+fn a_traceparent_reads_back() {
+    let sample = "00-0af7651916cd43dd8448eb211c80319c-00ad6b7169203331-01";
+    check(500, damaged_text(vec![sample]), |text| {
+        if let Some(trace) = TraceContext::parse(&text) {
+            assert_eq!(trace.to_string()[2..53], text[2..53]);
+        }
+    });
+}
+
+#[test]
+fn what_the_config_map_says_of_offerings_loses_no_pod() {
+    let world = World::new([pool("a", json!({})), deployment("web", 2, "1", json!({}))]);
+    let room = json!({"cpu": "1900m", "memory": "5Gi", "pods": "250"});
+    let hash = world.snapshot.classes[0].drift_hash();
+    let learned = json!({
+        "rooms": {hash: {"Standard_D2s_v5": {"capacity": room, "allocatable": room}}},
+        "daemons": {"a": {"Standard_D2s_v5": {"unforeseen": ["a/b"], "staticPods": {"cpu": "10m", "memory": "1Mi"}}}},
+    });
+    let marks = json!([{
+        "sizes": {"family": {"family": "d", "fromVcpus": 2}}, "zones": {"one": 1}, "capacityType": "on-demand",
+        "tried": {"size": "Standard_D2s_v5", "zone": 1, "capacityType": "spot"},
+        "reason": Reason::AllocationFailure, "code": "c", "until": Timestamp::MAX - Duration::from_secs(1),
+    }]);
+    let with = |stored: &Value| {
+        let mut world = world.clone();
+        (world.market.learned, world.market.unavailable) =
+            serde_json::from_value(stored.clone()).ok()?;
+        Some(world.plan())
+    };
+    let sample = json!([learned, marks]);
+    assert!(with(&sample).is_some());
+    check(100, damaged_json(vec![sample]), |stored| {
+        if let Some(plan) = with(&stored) {
+            let launched: usize = plan.launches.iter().map(|launch| launch.pods.len()).sum();
+            assert_eq!(launched + plan.unschedulable.len(), 2);
+        }
+    });
+}
