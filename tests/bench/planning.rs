@@ -12,7 +12,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use windlass::harness::planning::{
-    Manifests, Market, Options, Resources, Snapshot, Strategy, lower_bound, provision,
+    Manifests, Market, Options, Snapshot, Strategy, lower_bound, provision,
 };
 use windlass_sim::manifests::{class, pod, pool};
 
@@ -118,16 +118,9 @@ fn measure(snapshot: &Snapshot, market: &Market, now: Timestamp) -> Result<[Stri
         .into_iter()
         .map(|size| (size.allocatable, size.offerings[0].price))
         .collect();
-    let demand: Resources = snapshot.pods.iter().map(|pod| &pod.shape.requests).sum();
-    let loners = snapshot
-        .pods
-        .iter()
-        .filter(|pod| !pod.shape.anti_affinity.is_empty());
-    let bound = lower_bound(
-        &demand,
-        &loners.map(|pod| &pod.shape.requests).collect::<Vec<_>>(),
-        &goods,
-    );
+    let shapes = snapshot.pods.iter().map(|pod| &pod.shape);
+    let pods = shapes.map(|shape| (&shape.requests, !shape.anti_affinity.is_empty()));
+    let bound = lower_bound(pods, &goods);
     ensure!(
         bound <= ours.hourly() + 1e-6,
         "the bill is below its lower bound"

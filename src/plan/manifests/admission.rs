@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::node::v1::RuntimeClass;
 
 use crate::plan::Snapshot;
-use crate::plan::model::{DISK_DRIVER, Namespace, StorageClass, VolumeClaim};
+use crate::plan::model::{DISK_DRIVER, DiskSku, Namespace, StorageClass, VolumeClaim};
 
 const FILE_DRIVER: &str = "file.csi.azure.com";
 
@@ -123,6 +123,9 @@ impl Admission<'_> {
                 BUILT_IN.iter().find(|(built_in, _)| *built_in == name)
             {
                 cluster.storage_classes.push(Arc::new(StorageClass {
+                    sku: name
+                        .ends_with("-premium")
+                        .then(|| DiskSku::named("Premium_LRS")),
                     name,
                     driver: (*driver).to_owned(),
                     waits_for_pod: true,

@@ -20,7 +20,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use node::{Node, NodeCondition};
 pub use pod::{DoNotDisrupt, Owner, Phase, Pod};
 pub use shape::{HostPort, PodTerm, Shape, Spread};
-pub use storage::{CsiNode, DISK_DRIVER, StorageClass, Volume, VolumeAttachment, VolumeClaim};
+pub use storage::{
+    CsiNode, DISK_DRIVER, DiskSku, StorageClass, Volume, VolumeAttachment, VolumeClaim,
+};
 pub use taint::{Effect, Taint, Toleration, untolerated};
 
 use super::requirements::{Labels, Requirements};

@@ -10,6 +10,34 @@ use crate::plan::requirements::{Requirement, Requirements};
 /// The CSI driver of Azure's managed disks, which a size's data-disk count limits.
 pub const DISK_DRIVER: &str = "disk.csi.azure.com";
 
+/// What a managed disk's SKU means for its node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DiskSku {
+    /// Only sizes with premium storage can attach it.
+    pub premium: bool,
+    /// It can be attached in any zone.
+    pub zone_redundant: bool,
+}
+
+impl DiskSku {
+    pub fn named(name: &str) -> Self {
+        let name = name.to_ascii_lowercase();
+        Self {
+            premium: name.starts_with("premium") || name.starts_with("ultra"),
+            zone_redundant: name.ends_with("_zrs"),
+        }
+    }
+
+    /// From a class's parameters or a volume's attributes, whose keys the driver reads in any case.
+    fn among(parameters: Option<&BTreeMap<String, String>>) -> Option<Self> {
+        let names_sku = |key: &str| {
+            key.eq_ignore_ascii_case("skuName") || key.eq_ignore_ascii_case("storageAccountType")
+        };
+        let (_, name) = parameters?.iter().find(|(key, _)| names_sku(key))?;
+        Some(Self::named(name))
+    }
+}
+
 /// A PersistentVolumeClaim.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VolumeClaim {
@@ -47,6 +75,7 @@ impl VolumeClaim {
 pub struct Volume {
     pub name: String,
     pub driver: Option<String>,
+    pub sku: Option<DiskSku>,
     /// Alternatives; none means any node.
     pub node_terms: Vec<Requirements>,
     pub deleting: bool,
@@ -62,6 +91,8 @@ impl Volume {
                 Some(csi) => Some(csi.driver.clone()),
                 None => spec.azure_disk.as_ref().map(|_| DISK_DRIVER.to_owned()),
             }),
+            sku: spec
+                .and_then(|spec| DiskSku::among(spec.csi.as_ref()?.volume_attributes.as_ref())),
             node_terms: required
                 .into_iter()
                 .flat_map(|required| &required.node_selector_terms)
@@ -76,6 +107,7 @@ impl Volume {
 pub struct StorageClass {
     pub name: String,
     pub driver: String,
+    pub sku: Option<DiskSku>,
     /// `WaitForFirstConsumer`.
     pub waits_for_pod: bool,
     /// Alternatives; none means any node.
@@ -97,6 +129,7 @@ impl StorageClass {
                 "kubernetes.io/azure-disk" => DISK_DRIVER.to_owned(),
                 other => other.to_owned(),
             },
+            sku: DiskSku::among(class.parameters.as_ref()),
             waits_for_pod: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
             node_terms: class
                 .allowed_topologies

@@ -1,5 +1,7 @@
 //! A set of small integers.
 
+use itertools::Itertools;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Bits(Vec<u64>);
 
@@ -26,6 +28,11 @@ impl Bits {
 
     pub fn and(&self, other: &Self) -> Self {
         Self::trimmed(self.0.iter().zip(&other.0).map(|(a, b)| a & b).collect())
+    }
+
+    pub fn or(&self, other: &Self) -> Self {
+        let pairs = self.0.iter().copied().zip_longest(other.0.iter().copied());
+        Self(pairs.map(|words| words.reduce(|a, b| a | b)).collect())
     }
 
     #[inline]

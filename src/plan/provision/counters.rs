@@ -24,6 +24,8 @@ enum Set<'a> {
     Shunning(Counter, &'a str),
     /// The pods that hold a host port, on one address or on any.
     Port(i32, &'a str, Option<&'a str>),
+    /// The pods that mount a claim, by its namespace and name.
+    Mounting(&'a str, &'a str),
 }
 
 struct Use<'a> {
@@ -131,6 +133,21 @@ impl<'a> Counters<'a> {
         let counter = self.number(Set::Port(port.port, &port.protocol, port.ip.as_deref()));
         self.count_over(counter, labels::HOSTNAME);
         counter
+    }
+
+    /// The counter of the pods that mount a claim. [`Self::of`] does not tell who is in it.
+    pub fn mounting(&mut self, namespace: &'a str, claim: &'a str) -> Counter {
+        let counter = self.number(Set::Mounting(namespace, claim));
+        self.count_over(counter, labels::HOSTNAME);
+        counter
+    }
+
+    /// The name of the claim whose pods these are, if that is what they have in common.
+    pub fn claim_of(&self, counter: Counter) -> Option<&'a str> {
+        match self.uses[counter].set {
+            Set::Mounting(_, claim) => Some(claim),
+            _ => None,
+        }
     }
 
     /// Notes that a rule counts these pods over a topology key.

@@ -12,6 +12,8 @@ pub struct HostRules {
     pub caps: Vec<Cap>,
     /// Counters that must already be above zero on the pod's node.
     pub near: Vec<Counter>,
+    /// Those of `counts` that stand for a data disk, which the node attaches once for all its pods.
+    pub disks: Vec<Counter>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

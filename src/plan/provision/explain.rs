@@ -102,7 +102,10 @@ impl Planner<'_> {
         }
         let rules = group.rules(usize::MAX - 1, &self.groups.counters);
         let names = rules.iter().filter_map(|rule| match rule.kind {
-            Kind::Near => Some(format!("pod affinity on {}", rule.key)),
+            Kind::Near => Some(match self.groups.counters.claim_of(rule.counter) {
+                Some(claim) => format!("one zone for all that mount PersistentVolumeClaim {claim}"),
+                None => format!("pod affinity on {}", rule.key),
+            }),
             Kind::Apart if rule.key != labels::HOSTNAME => {
                 Some(format!("pod anti-affinity on {}", rule.key))
             }

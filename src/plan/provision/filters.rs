@@ -41,6 +41,19 @@ pub struct Key {
     pub lanes: Vec<(Option<Domain>, Lane)>,
 }
 
+impl Key {
+    pub fn of_offer(&self, offer: usize, lanes: &Lanes) -> Option<Domain> {
+        let mut all = self.lanes.iter();
+        all.find(|(_, lane)| lanes.bits(*lane).has(offer))?.0
+    }
+
+    /// The offers in a domain.
+    pub fn lane(&self, domain: Domain) -> Lane {
+        let found = self.lanes.iter().find(|(own, _)| *own == Some(domain));
+        found.map_or(Lane::EMPTY, |(_, lane)| *lane)
+    }
+}
+
 #[derive(Default)]
 pub struct Filters<'a> {
     filters: FnvHashMap<Conditions<'a>, Rc<Filter>>,

@@ -85,12 +85,14 @@ impl<'a> Groups<'a> {
                 .enumerate()
                 .filter(|(_, host)| host.state != State::Leaving)
         };
+        let everyone = || {
+            pods.iter()
+                .chain(staying().flat_map(|(_, host)| &host.pods))
+        };
+        let shared = storage.shared(everyone().copied(), &mut counters);
         let mut shunning = FnvHashMap::default();
         let mut spreads_over_zones = false;
-        for pod in pods
-            .iter()
-            .chain(staying().flat_map(|(_, host)| &host.pods))
-        {
+        for pod in everyone() {
             shunning.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| {
                 spreads_over_zones |= pod
                     .shape
@@ -108,7 +110,7 @@ impl<'a> Groups<'a> {
         }
 
         let mut classes = FnvHashMap::default();
-        let mut classify = |pod: &Pod| -> Rc<[Counter]> {
+        let mut classify = |pod: &'a Pod| -> Rc<[Counter]> {
             let shape = Arc::as_ptr(&pod.shape);
             let class = classes
                 .entry((shape, Arc::as_ptr(&pod.labels)))
@@ -117,7 +119,11 @@ impl<'a> Groups<'a> {
                         .of(&pod.shape, &pod.labels, &shunning[&shape])
                         .into()
                 });
-            Rc::clone(class)
+            if pod.volume_claims.is_empty() {
+                return Rc::clone(class);
+            }
+            let mounting = shared.of(pod).map(|volume| volume.counter);
+            class.iter().copied().chain(mounting).sorted().collect()
         };
         let mut all = Vec::new();
         let mut numbers = FnvHashMap::default();
@@ -127,7 +133,11 @@ impl<'a> Groups<'a> {
                     "it has dynamic resource claims, which windlass does not plan for".to_owned(),
                 );
             }
-            let key = (Arc::as_ptr(&pod.shape), classify(pod), storage.needs(pod)?);
+            let key = (
+                Arc::as_ptr(&pod.shape),
+                classify(pod),
+                storage.needs(pod, &shared)?,
+            );
             Ok(*numbers
                 .entry(key)
                 .or_insert_with_key(|(shape, counters, volumes)| {
@@ -295,7 +305,7 @@ impl<'a> Ladder<'a> {
 }
 
 impl<'a> Group<'a> {
-    /// The rules in force at a level: its own, and those of the pods that shun it.
+    /// The rules in force at a level: its own, its volumes', and those of the pods that shun it.
     pub fn rules(&self, level: usize, counters: &Counters<'a>) -> Vec<Rule<'a>> {
         let own = self
             .ladder
@@ -307,6 +317,13 @@ impl<'a> Group<'a> {
             .counters
             .iter()
             .flat_map(|counter| counters.shunned_by(*counter));
+        let disks = self.volumes.shared.iter().filter(|disk| disk.picks_zone);
+        let own = own.chain(disks.map(|disk| Rule {
+            kind: Kind::Near,
+            counter: disk.counter,
+            key: labels::ZONE,
+            until: usize::MAX,
+        }));
         own.chain(shunners.map(|&(counter, key)| Rule {
             kind: Kind::Apart,
             counter,
@@ -322,6 +339,16 @@ impl<'a> Group<'a> {
             .rules
             .iter()
             .any(|rule| matches!(rule.kind, Kind::Near) && !self.counters.contains(&rule.counter))
+    }
+
+    /// Whether at this step it still prefers to share a node with some other pod.
+    pub fn prefers_company(&self, step: usize) -> bool {
+        let level = step / self.terms.len();
+        self.ladder.rules.iter().any(|rule| {
+            matches!(rule.kind, Kind::Near)
+                && rule.key == labels::HOSTNAME
+                && (level + 1..usize::MAX).contains(&rule.until)
+        })
     }
 
     /// Whether it asks for a node outside every pool.

@@ -95,6 +95,12 @@ impl<'a> Lanes<'a> {
         lane
     }
 
+    /// The offers in any of them.
+    pub fn join(&mut self, lanes: impl Iterator<Item = Lane>) -> Lane {
+        let all = lanes.fold(Bits::default(), |all, lane| all.or(self.bits(lane)));
+        self.of(all)
+    }
+
     #[inline]
     pub fn bits(&self, lane: Lane) -> &Bits {
         &self.sets[lane.0].bits
@@ -109,8 +115,8 @@ impl<'a> Lanes<'a> {
     /// How many more pods the roomiest offer could take beside `used`, limits and quota aside.
     #[inline]
     pub fn most(&self, lane: Lane, used: &Room, need: &Room) -> u32 {
-        let tops = self.sets[lane.0].tops.iter().filter(|top| top.holds(used));
-        tops.map(|top| top.minus(used).copies(need))
+        let tops = self.sets[lane.0].tops.iter();
+        tops.map(|top| top.copies_beside(used, need))
             .max()
             .unwrap_or(0)
     }

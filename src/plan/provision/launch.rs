@@ -282,7 +282,7 @@ fn cheapest(
             most: 1,
             required: true,
         }],
-        near: Vec::new(),
+        ..HostRules::default()
     });
     let packing = pack(
         &[Item {

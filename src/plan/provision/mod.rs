@@ -26,6 +26,8 @@ mod offers;
 mod pack;
 mod planner;
 mod room;
+mod simplex;
+mod solve;
 mod sources;
 mod stages;
 mod tallies;

@@ -8,7 +8,7 @@ use fnv::FnvHashMap;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::assign::{Assignment, Batch, Scope, Step, assign};
+use super::assign::{Assignment, Batch, Scope, Step};
 use super::crowd::{Counter, HostRules};
 use super::filters::Filters;
 use super::groups::Groups;
@@ -17,7 +17,8 @@ use super::lanes::{Lane, Lanes};
 use super::launch::Launches;
 use super::ledger::Ledger;
 use super::offers::Offers;
-use super::pack::{Packing, Strategy, pack};
+use super::pack::{Packing, Strategy};
+use super::solve::Solution;
 use super::sources::Source;
 use super::stages::Stage;
 use super::volumes::Storage;
@@ -28,9 +29,6 @@ use crate::api::record::Cause;
 use crate::plan::Snapshot;
 use crate::plan::lifecycle::drain;
 use crate::plan::model::{Effect, Pdb, Pod, Taint};
-
-/// A solve is repeated at most this often to get round limits and quota.
-const MOST_ROUNDS: u32 = 32;
 
 /// All that is worked out once for a snapshot.
 pub struct Planner<'a> {
@@ -49,7 +47,7 @@ pub struct Planner<'a> {
     pub(super) on_sale: Lane,
     pub(super) zonal: Lane,
     pub(super) has_soft_taints: bool,
-    pool_lanes: Vec<Lane>,
+    pub(super) pool_lanes: Vec<Lane>,
     /// The pods that may have to be placed: first those that wait now, then each host's.
     pub(super) pods: Vec<&'a Arc<Pod>>,
     pub(super) waiting: usize,
@@ -199,67 +197,16 @@ impl<'a> Planner<'a> {
                 &first.uid,
             )
         });
-        let (assignment, packing, spent) = self.solve(&batches, scope, strategy);
+        let Solution {
+            assignment,
+            packing,
+            spent,
+        } = self.solve(&batches, scope, strategy);
         if keep {
             self.keep(&assignment, &packing);
         }
         self.write_up(assignment, &packing, &spent, &mut plan);
         plan
-    }
-
-    /// Also returns the ledger as the fullest attempt left it, which is what explains the pods left out.
-    ///
-    /// When limits or quota leave pods unpacked, their domains were counted in vain: the others could
-    /// end up skewed, on nodes that kube-scheduler would leave empty. Or they may have preferences left
-    /// to give up. Either way the solve is repeated with fewer pods let through.
-    fn solve(
-        &mut self,
-        batches: &[Batch<'a>],
-        scope: &Scope,
-        strategy: Strategy,
-    ) -> (Assignment<'a>, Packing, Ledger) {
-        let mut allowance = FnvHashMap::default();
-        let (mut round, mut spent) = (0, None);
-        loop {
-            round += 1;
-            let assignment = assign(self, batches.to_vec(), scope, &allowance);
-            let packing = pack(
-                &assignment.items,
-                &mut self.lanes,
-                &self.pool_lanes,
-                scope.ledger.clone(),
-                strategy,
-            );
-            let mut short: FnvHashMap<Step, u32> = FnvHashMap::default();
-            for (riders, left) in assignment.riders.iter().zip(&packing.left) {
-                short.extend(
-                    riders
-                        .iter()
-                        .rev()
-                        .take(*left as usize)
-                        .map(|(_, step)| (*step, 0)),
-                );
-            }
-            short.retain(|&(group, step), _| {
-                step + 1 < self.stage_count(group) || !self.stages[&(group, step)].keys.is_empty()
-            });
-            let spent = spent.get_or_insert_with(|| packing.ledger.clone());
-            if short.is_empty() || round == MOST_ROUNDS {
-                return (assignment, packing, std::mem::take(spent));
-            }
-            for (riders, left) in assignment.riders.iter().zip(&packing.left) {
-                for (_, step) in riders.iter().rev().skip(*left as usize) {
-                    short.entry(*step).and_modify(|packed| *packed += 1);
-                }
-            }
-            // Cutting ever deeper makes sure that it ends.
-            let share = MOST_ROUNDS.saturating_sub(round + 4).min(MOST_ROUNDS / 2);
-            allowance.extend(
-                short
-                    .into_iter()
-                    .map(|(step, packed)| (step, packed * share / (MOST_ROUNDS / 2))),
-            );
-        }
     }
 
     fn write_up(

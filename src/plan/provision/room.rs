@@ -16,6 +16,7 @@ pub const NAMES: [&str; DIMENSIONS] = [
     "other",
 ];
 pub const DIMENSIONS: usize = 8;
+pub const DISKS: usize = 6;
 
 /// Amounts in the order of [`NAMES`], never negative. `other` is any resource that no size is known
 /// to have, so a pod that asks for one fits no new node.
@@ -98,6 +99,16 @@ impl Room {
         each.min()
             .and_then(|least| least.try_into().ok())
             .unwrap_or(u32::MAX)
+    }
+
+    /// How many pods of this need it holds on top of `used`.
+    #[inline]
+    pub fn copies_beside(&self, used: &Self, need: &Self) -> u32 {
+        if self.holds(used) {
+            self.minus(used).copies(need)
+        } else {
+            0
+        }
     }
 
     #[inline]

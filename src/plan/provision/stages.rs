@@ -11,8 +11,8 @@ use super::groups::{Group, Kind, Rule};
 use super::hosts::Daemon;
 use super::lanes::Lane;
 use super::planner::Planner;
-use crate::api::{Zone, labels};
-use crate::plan::model::Spread;
+use crate::api::labels;
+use crate::plan::model::{DISK_DRIVER, Spread};
 use crate::plan::requirements::{Requirement, Requirements};
 
 pub struct Stage<'a> {
@@ -24,6 +24,8 @@ pub struct Stage<'a> {
     pub keys: Vec<Rc<Key>>,
     /// The new nodes that it accepts, split by domain.
     pub spots: Vec<Spot>,
+    /// A zonal node would do, and a regional one is bought only where a rule calls for zone `0`.
+    pub keeps_to_zones: bool,
 }
 
 pub struct DomainRule<'a> {
@@ -128,17 +130,15 @@ impl<'a> Planner<'a> {
         });
         let domain_rules = domain_rules.collect_vec();
 
-        // kube-scheduler takes a regional node's `0` for one more zone, and an empty one at that.
-        if groups.spreads_over_zones && !self.has_regional_host(&domain_rules) {
+        // kube-scheduler takes a regional node's `0` for one more zone. That skews every spread, and
+        // meets an anti-affinity with a machine that may stand in any zone.
+        let apart =
+            |own: &DomainRule| matches!(own.rule.kind, Kind::Apart) && own.rule.key == labels::ZONE;
+        let keeps_to_zones = (groups.spreads_over_zones || domain_rules.iter().any(apart)) && {
             let zonal = self.lanes.meet(lane, self.zonal);
-            if self
-                .lanes
-                .cheapest(zonal, &group.need, &self.lanes.offers.ledger)
-                .is_some()
-            {
-                lane = zonal;
-            }
-        }
+            let ledger = &self.lanes.offers.ledger;
+            self.lanes.cheapest(zonal, &group.need, ledger).is_some()
+        };
         let spots = keys.iter().fold(
             vec![Spot {
                 lane,
@@ -159,6 +159,7 @@ impl<'a> Planner<'a> {
             domain_rules,
             keys,
             spots,
+            keeps_to_zones,
         }
     }
 
@@ -175,8 +176,14 @@ impl<'a> Planner<'a> {
             .copied()
             .filter(|counter| self.groups.counters.is_per_node(*counter))
             .collect_vec();
+        let disks = group
+            .volumes
+            .shared
+            .iter()
+            .filter(|volume| volume.driver == DISK_DRIVER);
         let mut host_rules = HostRules {
             counts,
+            disks: disks.map(|disk| disk.counter).collect(),
             ..HostRules::default()
         };
         for rule in rules {
@@ -268,22 +275,5 @@ impl<'a> Planner<'a> {
             tolerations: spread.honors_taints.then_some(&group.shape.tolerations),
             minds_soft_taints: false,
         })
-    }
-
-    /// Whether these rules spread over zones and zone `0` is one of their domains already.
-    fn has_regional_host(&mut self, rules: &[DomainRule]) -> bool {
-        let key = self.filters.key(labels::ZONE, &self.hosts, &mut self.lanes);
-        let Some(regional) = key
-            .values
-            .iter()
-            .position(|value| *value == Zone::REGIONAL.to_string())
-        else {
-            return false;
-        };
-        let own = rules
-            .iter()
-            .filter(|rule| rule.rule.key == labels::ZONE)
-            .find_map(|rule| rule.among.as_ref());
-        own.is_some_and(|among| self.filters.hosts_per_domain(among, &key)[regional] > 0)
     }
 }

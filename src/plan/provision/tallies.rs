@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use fnv::FnvHashMap;
+use itertools::Itertools;
 
 use super::crowd::Counter;
 use super::filters::{Domain, Filter, Key};
@@ -10,6 +11,7 @@ use super::groups::Kind;
 use super::lanes::{Lane, Lanes};
 use super::planner::Planner;
 use super::stages::{DomainRule, Spot, Stage};
+use crate::api::{Zone, labels};
 
 struct Tally {
     key: Rc<Key>,
@@ -17,10 +19,13 @@ struct Tally {
     pods: Vec<u32>,
     /// The domains that have a node of `among`.
     exists: Vec<bool>,
+    /// The domains that some check has left out of its count.
+    overlooked: Vec<bool>,
 }
 
-#[derive(Default)]
 pub struct Tallies {
+    /// Offers of which the plan is known to buy a node.
+    opened: Vec<usize>,
     all: Vec<Tally>,
     of_counter: FnvHashMap<Counter, Vec<usize>>,
 }
@@ -33,6 +38,14 @@ pub struct Check {
 }
 
 impl Tallies {
+    pub fn new(opened: Vec<usize>) -> Self {
+        Self {
+            opened,
+            all: Vec::new(),
+            of_counter: FnvHashMap::default(),
+        }
+    }
+
     /// Starts the tally that a rule reads, from the running pods, less those on the hosts that are `gone`.
     /// All tallies must be open before the first pod is added.
     pub fn open<'a>(
@@ -68,41 +81,78 @@ impl Tallies {
             .filter(|_| among.is_some())
             .filter_map(domain)
             .for_each(|domain| hosts[domain] -= 1);
-        for offer in planner
+        let of_offer = |offer: &usize| {
+            let counted = among.is_none_or(|among| planner.lanes.bits(among.lane).has(*offer));
+            key.of_offer(*offer, &planner.lanes).filter(|_| counted)
+        };
+        let bought = planner
             .kept
             .bought
             .get(&rule.rule.counter)
             .into_iter()
-            .flatten()
-        {
-            let has = |lane: Lane| planner.lanes.bits(lane).has(*offer);
-            let domain = key
-                .lanes
-                .iter()
-                .find(|(_, lane)| has(*lane))
-                .and_then(|(domain, _)| *domain);
-            domain
-                .filter(|_| among.is_none_or(|among| has(among.lane)))
-                .into_iter()
-                .for_each(|domain| pods[domain] += 1);
-        }
+            .flatten();
+        bought
+            .filter_map(of_offer)
+            .for_each(|domain| pods[domain] += 1);
+        let opened = self.opened.iter().filter(|_| among.is_some());
+        opened
+            .filter_map(of_offer)
+            .for_each(|domain| hosts[domain] += 1);
         known.push(self.all.len());
         self.all.push(Tally {
             key: Rc::clone(key),
             among: among.cloned(),
             pods,
             exists: hosts.iter().map(|hosts| *hosts > 0).collect(),
+            overlooked: vec![false; hosts.len()],
         });
         self.all.len() - 1
     }
 
-    pub fn check(&self, tally: usize, rule: &DomainRule, spots: &[Spot]) -> Check {
+    pub fn check(&mut self, tally: usize, rule: &DomainRule, spots: &[Spot]) -> Check {
         let mut creatable = vec![false; self.all[tally].pods.len()];
         spots
             .iter()
             .filter_map(|spot| spot.domains[rule.key])
             .for_each(|domain| creatable[domain] = true);
+        let Tally {
+            exists, overlooked, ..
+        } = &mut self.all[tally];
+        for (domain, overlooked) in overlooked.iter_mut().enumerate() {
+            *overlooked |= !exists[domain] && !creatable[domain];
+        }
         Check { tally, creatable }
+    }
+
+    /// The offers that would give some spread a domain which it has not counted.
+    pub fn blind_spots(&self, lanes: &mut Lanes) -> Vec<Lane> {
+        let mut blind = Vec::new();
+        for tally in &self.all {
+            for domain in tally.overlooked.iter().positions(|overlooked| *overlooked) {
+                let among = tally.among.iter();
+                blind.extend(among.map(|among| lanes.meet(among.lane, tally.key.lane(domain))));
+            }
+        }
+        blind.into_iter().sorted().dedup().collect()
+    }
+
+    /// Whether a domain holds any of the pods that a tally counts.
+    pub fn inhabits(&self, tally: usize, domain: Domain) -> bool {
+        self.all[tally].pods[domain] > 0
+    }
+
+    /// Whether zone `0` is a domain of this spread already, or holds the pods that this affinity seeks.
+    pub fn calls_for_regional(&self, tally: usize, rule: &DomainRule) -> bool {
+        if rule.rule.key != labels::ZONE {
+            return false;
+        }
+        let (tally, regional) = (&self.all[tally], Zone::REGIONAL.to_string());
+        let regional = tally.key.values.binary_search(&regional);
+        regional.is_ok_and(|domain| match rule.rule.kind {
+            Kind::Spread(_) => tally.exists[domain],
+            Kind::Near => tally.pods[domain] > 0,
+            Kind::Apart | Kind::Port => false,
+        })
     }
 
     /// Whether the rule lets one more pod into these domains, which are those of its stage's keys.

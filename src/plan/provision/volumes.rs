@@ -1,16 +1,26 @@
 //! What a pod's volumes ask of its node.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 
 use fnv::FnvHashMap;
 use itertools::Itertools;
 
+use super::counters::Counters;
+use super::crowd::{Counter, Crowd};
+use crate::api::labels;
 use crate::plan::Snapshot;
-use crate::plan::model::{Pod, StorageClass, Volume, VolumeClaim};
-use crate::plan::requirements::Requirements;
+use crate::plan::model::{DISK_DRIVER, DiskSku, Pod, StorageClass, Volume, VolumeClaim};
+use crate::plan::requirements::{Requirement, Requirements};
 
 /// Each volume multiplies a pod's alternatives; those past this many are not considered.
 const MOST_ALTERNATIVES: usize = 64;
+
+/// A node outside every pool lacks the label, and is given the benefit of the doubt.
+static PREMIUM: LazyLock<[Requirements; 1]> = LazyLock::new(|| {
+    let capable = Requirement::new(labels::SKU_PREMIUM_STORAGE, "NotIn", &["false".to_owned()]);
+    [Requirements(vec![capable])]
+});
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct VolumeNeeds<'a> {
@@ -18,13 +28,46 @@ pub struct VolumeNeeds<'a> {
     topologies: Vec<&'a [Requirements]>,
     /// Volumes to attach, by CSI driver.
     pub attachments: BTreeMap<&'a str, i64>,
+    /// Those of them that other pods mount too.
+    pub shared: Vec<Shared<'a>>,
+}
+
+/// A volume that several pods mount. A node attaches it once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shared<'a> {
+    /// The pods that mount it.
+    pub counter: Counter,
+    pub driver: &'a str,
+    /// It is yet to be made, in the zone of whichever pod is bound first.
+    pub picks_zone: bool,
+}
+
+/// By namespace and claim name.
+pub struct SharedVolumes<'a>(FnvHashMap<(&'a str, &'a str), Shared<'a>>);
+
+impl<'a> SharedVolumes<'a> {
+    pub fn of(&self, pod: &'a Pod) -> impl Iterator<Item = Shared<'a>> {
+        claims_of(pod).filter_map(|claim| self.0.get(&claim).copied())
+    }
+}
+
+fn claims_of(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
+    let names = pod.volume_claims.iter().map(String::as_str).unique();
+    names.map(|name| (pod.namespace(), name))
 }
 
 impl VolumeNeeds<'_> {
-    /// Takes the volumes from what a node's drivers can still attach.
-    pub fn attach(&self, attachable: &mut [(&str, i64)]) {
+    /// How many more volumes of a driver a node with this crowd would have to attach.
+    pub fn new_to(&self, crowd: &Crowd, driver: &str) -> i64 {
+        let present = |shared: &&Shared| shared.driver == driver && crowd.has(shared.counter);
+        let present: i64 = self.shared.iter().filter(present).map(|_| 1).sum();
+        self.attachments.get(driver).copied().unwrap_or(0) - present
+    }
+
+    /// Takes the volumes from what a node's drivers can still attach. `crowd` is without the pod.
+    pub fn attach(&self, attachable: &mut [(&str, i64)], crowd: &Crowd) {
         for (driver, left) in attachable {
-            *left -= self.attachments.get(*driver).copied().unwrap_or(0);
+            *left -= self.new_to(crowd, driver);
         }
     }
 
@@ -41,6 +84,15 @@ impl VolumeNeeds<'_> {
                     .collect()
             })
     }
+}
+
+/// What a claim is, or will be, bound to.
+struct Resolved<'a> {
+    driver: Option<&'a str>,
+    node_terms: &'a [Requirements],
+    /// Only for a managed disk.
+    sku: Option<DiskSku>,
+    exists: bool,
 }
 
 pub struct Storage<'a> {
@@ -70,38 +122,68 @@ impl<'a> Storage<'a> {
         }
     }
 
-    /// The error says which volume no node can help.
-    pub fn needs(&self, pod: &'a Pod) -> Result<VolumeNeeds<'a>, String> {
-        let mut needs = VolumeNeeds::default();
-        for name in pod.volume_claims.iter().unique() {
-            let (driver, terms) = self
-                .resolve(pod.namespace(), name)
-                .map_err(|fault| format!("PersistentVolumeClaim {name} {fault}"))?;
-            if !terms.is_empty() && !needs.topologies.contains(&terms) {
-                needs.topologies.push(terms);
+    /// The volumes that more than one of these pods mounts, each with a counter. Pods may repeat.
+    pub fn shared(
+        &self,
+        pods: impl Iterator<Item = &'a Arc<Pod>>,
+        counters: &mut Counters<'a>,
+    ) -> SharedVolumes<'a> {
+        let pods = pods
+            .filter(|pod| !pod.volume_claims.is_empty())
+            .unique_by(|pod| Arc::as_ptr(pod));
+        let claims = pods.flat_map(|pod| claims_of(pod)).duplicates().sorted();
+        let shared = claims.filter_map(|(namespace, name)| {
+            let volume = self.resolve(namespace, name).ok()?;
+            let shared = Shared {
+                driver: volume.driver?,
+                counter: counters.mounting(namespace, name),
+                picks_zone: !volume.exists && volume.sku.is_some_and(|sku| !sku.zone_redundant),
+            };
+            if shared.picks_zone {
+                counters.count_over(shared.counter, labels::ZONE);
             }
-            if let Some(driver) = driver {
+            Some(((namespace, name), shared))
+        });
+        SharedVolumes(shared.collect())
+    }
+
+    /// The error says which volume no node can help.
+    pub fn needs(
+        &self,
+        pod: &'a Pod,
+        shared: &SharedVolumes<'a>,
+    ) -> Result<VolumeNeeds<'a>, String> {
+        let mut needs = VolumeNeeds::default();
+        if pod.volume_claims.is_empty() {
+            return Ok(needs);
+        }
+        for (namespace, name) in claims_of(pod) {
+            let volume = self
+                .resolve(namespace, name)
+                .map_err(|fault| format!("PersistentVolumeClaim {name} {fault}"))?;
+            let premium = volume.sku.filter(|sku| sku.premium).map(|_| &PREMIUM[..]);
+            for terms in premium.into_iter().chain([volume.node_terms]) {
+                if !terms.is_empty() && !needs.topologies.contains(&terms) {
+                    needs.topologies.push(terms);
+                }
+            }
+            if let Some(driver) = volume.driver {
                 *needs.attachments.entry(driver).or_default() += 1;
             }
         }
+        needs.shared.extend(shared.of(pod));
         Ok(needs)
     }
 
     /// The driver of each distinct volume that these pods mount.
     pub fn attached(&self, pods: impl Iterator<Item = &'a Pod>) -> Vec<&'a str> {
-        let claims = pods
-            .flat_map(|pod| pod.volume_claims.iter().map(|name| (pod.namespace(), name)))
-            .unique();
-        claims
-            .filter_map(|(namespace, name)| self.resolve(namespace, name).ok()?.0)
+        pods.flat_map(claims_of)
+            .unique()
+            .filter_map(|(namespace, name)| self.resolve(namespace, name).ok()?.driver)
             .collect()
     }
 
-    fn resolve(
-        &self,
-        namespace: &'a str,
-        name: &'a str,
-    ) -> Result<(Option<&'a str>, &'a [Requirements]), &'static str> {
+    fn resolve(&self, namespace: &'a str, name: &'a str) -> Result<Resolved<'a>, &'static str> {
         let claim = self
             .claims
             .get(&(namespace, name))
@@ -113,25 +195,31 @@ impl<'a> Storage<'a> {
                 "is being deleted"
             });
         }
+        let class_name = claim.class.as_deref().filter(|class| !class.is_empty());
+        let class = class_name.and_then(|name| self.classes.get(name).copied());
+        let resolved = |driver: Option<&'a str>, node_terms, sku: Option<DiskSku>| Resolved {
+            driver,
+            node_terms,
+            sku: (driver == Some(DISK_DRIVER))
+                .then(|| sku.or_else(|| class?.sku).unwrap_or_default()),
+            exists: claim.volume.is_some(),
+        };
         if let Some(volume) = &claim.volume {
             let volume = self
                 .volumes
                 .get(&**volume)
                 .filter(|volume| !volume.deleting)
                 .ok_or("is bound to a volume that is gone or going")?;
-            return Ok((volume.driver.as_deref(), &volume.node_terms));
+            return Ok(resolved(
+                volume.driver.as_deref(),
+                &volume.node_terms[..],
+                volume.sku,
+            ));
         }
-        let class = claim
-            .class
-            .as_deref()
-            .filter(|class| !class.is_empty())
-            .ok_or("is unbound and has no storage class")?;
-        let class = self
-            .classes
-            .get(class)
-            .ok_or("is unbound, and its StorageClass does not exist")?;
+        class_name.ok_or("is unbound and has no storage class")?;
+        let class = class.ok_or("is unbound, and its StorageClass does not exist")?;
         if class.waits_for_pod {
-            Ok((Some(&class.driver), &class.node_terms))
+            Ok(resolved(Some(&class.driver), &class.node_terms[..], None))
         } else {
             Err("is not bound yet")
         }

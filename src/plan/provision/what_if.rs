@@ -63,6 +63,8 @@ pub(super) struct Kept {
     pub pods_of_host: Vec<Vec<usize>>,
     /// Per counter, the offer of each pod in it that went to a new node.
     pub bought: FnvHashMap<Counter, Vec<usize>>,
+    /// The offers of all new nodes.
+    pub offers: Vec<usize>,
     pub pod_numbers: FnvHashMap<*const Pod, usize>,
 }
 
@@ -200,7 +202,9 @@ impl<'a> Planner<'a> {
             };
             let group = &groups.all[*group];
             host.free -= &pod.shape.requests;
-            group.volumes.attach(&mut host.attachable);
+            group
+                .volumes
+                .attach(&mut host.attachable, &groups.crowds[*at]);
             groups.crowds[*at].add(rules, 1);
             group
                 .counters
@@ -216,6 +220,9 @@ impl<'a> Planner<'a> {
         for bin in &packing.bins {
             let offers = &self.lanes.offers;
             offers.count_nodes(offers.all[bin.offer].pool, offers.site(bin.offer).zone, 1);
+            if !self.kept.offers.contains(&bin.offer) {
+                self.kept.offers.push(bin.offer);
+            }
             for &(item, count) in &bin.takes {
                 for counter in riders[item]
                     .by_ref()

@@ -15,6 +15,8 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 pub struct Case {
     pub pools: Vec<Value>,
     pub daemon_sets: Vec<Value>,
+    /// Unbound, and each for one zonal disk.
+    pub volume_claims: Vec<Value>,
     /// Each labels its pods `app: NAME`.
     pub deployments: Vec<Value>,
 }
@@ -76,8 +78,13 @@ impl Generator<'_> {
         let deployments = (0..rng.random_range(1..=self.most_workloads))
             .map(|n| self.workload(n, seed, rng))
             .collect();
+        let claim = json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+            "metadata": {"name": format!("disk-{seed}")}, "spec": {"storageClassName": "managed-csi"},
+        });
         Case {
             pools,
+            volume_claims: self.hostile.then_some(claim).into_iter().collect(),
             daemon_sets,
             deployments,
         }
@@ -135,7 +142,7 @@ impl Generator<'_> {
         let requests = json!({"cpu": pick(rng, &["100m", "250m", "500m", "1", "1500m", "3"]), "memory": pick(rng, &["128Mi", "512Mi", "1Gi", "3Gi", "6Gi"])});
         let mut container =
             json!({"name": "main", "image": "pause", "resources": {"requests": requests}});
-        let mut spec = match rng.random_range(0..if self.hostile { 17 } else { 13 }) {
+        let mut spec = match rng.random_range(0..if self.hostile { 19 } else { 13 }) {
             0 => json!({"nodeSelector": {ZONE: zone}}),
             1 => required(
                 "nodeAffinity",
@@ -183,6 +190,10 @@ impl Generator<'_> {
             16 => {
                 json!({"topologySpreadConstraints": [spread(&name, ZONE, 1), spread(&name, HOSTNAME, 1)]})
             }
+            17 => json!({"nodeSelector": {ZONE: "0"}}),
+            18 => {
+                json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": format!("disk-{seed}")}}]})
+            }
             _ => json!({}),
         };
         spec["containers"] = json!([container]);
@@ -195,6 +206,7 @@ impl Case {
         self.pools
             .iter()
             .chain(&self.daemon_sets)
+            .chain(&self.volume_claims)
             .chain(&self.deployments)
             .cloned()
     }

@@ -3,15 +3,19 @@
 //! This is the only stage that goes pod by pod, because spreads and affinities depend on what was
 //! placed before. What it leaves to the packer is free of such rules beyond the single node.
 
+mod followers;
 mod keep;
 mod seat;
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use fnv::FnvHashMap;
+use itertools::Itertools;
 
+use self::followers::Wants;
 use super::crowd::{Counter, Crowd, HostRules};
 use super::filters::Domain;
 use super::groups::Groups;
@@ -54,6 +58,17 @@ pub struct Assignment<'a> {
     /// Per item, its pods and how each got there.
     pub riders: Vec<Vec<(&'a Arc<Pod>, Step)>>,
     pub failed: Vec<Batch<'a>>,
+    /// The offers that would give some spread a domain which it has not counted.
+    pub blind_spots: Vec<Lane>,
+}
+
+/// What earlier rounds of a solve have found.
+#[derive(Clone, Default)]
+pub struct Hindsight {
+    /// How many pods each step may send to new nodes, where that is limited.
+    pub allowance: FnvHashMap<Step, u32>,
+    /// Offers of which the plan buys a node, so that spreads count their domains.
+    pub opened: Vec<usize>,
 }
 
 /// What is left of a host that has been given pods.
@@ -87,6 +102,7 @@ struct Assigner<'p, 'a> {
     /// How many more pods each step may send to new nodes, where that is limited.
     allowance: FnvHashMap<Step, u32>,
     tallies: Tallies,
+    wants: Wants,
     taken: FnvHashMap<usize, Taken<'a>>,
     /// Whether a counter has a pod on an existing node, for those asked about or added to.
     inhabited: FnvHashMap<Counter, bool>,
@@ -100,15 +116,16 @@ pub fn assign<'a>(
     planner: &mut Planner<'a>,
     mut batches: Vec<Batch<'a>>,
     scope: &Scope,
-    allowance: &FnvHashMap<Step, u32>,
+    hindsight: Hindsight,
 ) -> Assignment<'a> {
     let mut assigner = Assigner {
         hosts: Rc::clone(&planner.hosts),
         groups: Rc::clone(&planner.groups),
         planner,
         scope,
-        allowance: allowance.clone(),
-        tallies: Tallies::default(),
+        allowance: hindsight.allowance,
+        tallies: Tallies::new(hindsight.opened),
+        wants: Wants::default(),
         taken: FnvHashMap::default(),
         inhabited: FnvHashMap::default(),
         cheapest: FnvHashMap::default(),
@@ -120,6 +137,9 @@ pub fn assign<'a>(
         assigner.open_tallies(batch.group);
     }
     assigner.keep_promises(&mut batches);
+    for batch in batches.iter().filter(|batch| !batch.pods.is_empty()) {
+        assigner.note_wants(batch);
+    }
     // One group's pods can make way for another's, so go round until nothing more is placed.
     let mut progress = true;
     while std::mem::take(&mut progress) {
@@ -131,6 +151,7 @@ pub fn assign<'a>(
     assigner.settle_leads();
     Assignment {
         failed: batches,
+        blind_spots: assigner.tallies.blind_spots(&mut assigner.planner.lanes),
         ..assigner.out
     }
 }
@@ -146,11 +167,17 @@ impl<'a> Assigner<'_, 'a> {
         };
         for step in 0..steps {
             let stage = self.planner.stage(group, step);
-            for rule in &stage.domain_rules {
-                self.tallies
-                    .open(self.planner, &stage, rule, &self.scope.gone);
-            }
+            self.tallies_of(&stage);
         }
+    }
+
+    /// The tally of each of a stage's rules about domains.
+    fn tallies_of(&mut self, stage: &Stage<'a>) -> Vec<usize> {
+        let open = |rule| {
+            self.tallies
+                .open(self.planner, stage, rule, &self.scope.gone)
+        };
+        stage.domain_rules.iter().map(open).collect()
     }
 
     fn attempt(&mut self, step: Step) -> Attempt<'a> {
@@ -159,6 +186,16 @@ impl<'a> Assigner<'_, 'a> {
             self.groups.all[step.0].need,
         );
         let (mut lane, mut new_node_rules) = (self.scope.lane, Rc::clone(&stage.host_rules));
+        let rules = self
+            .tallies_of(&stage)
+            .into_iter()
+            .zip(&stage.domain_rules)
+            .collect_vec();
+        if stage.keeps_to_zones
+            && !(rules.iter()).any(|(tally, rule)| self.tallies.calls_for_regional(*tally, rule))
+        {
+            lane = self.planner.lanes.meet(lane, self.planner.zonal);
+        }
         for counter in &stage.host_rules.near {
             let with_daemon = self.planner.with_daemon(*counter);
             if with_daemon != Lane::EMPTY {
@@ -197,12 +234,9 @@ impl<'a> Assigner<'_, 'a> {
                 });
             }
         }
-        let checks = stage.domain_rules.iter().map(|rule| {
-            let tally = self
-                .tallies
-                .open(self.planner, &stage, rule, &self.scope.gone);
-            self.tallies.check(tally, rule, &spots)
-        });
+        let checks = rules
+            .into_iter()
+            .map(|(tally, rule)| self.tallies.check(tally, rule, &spots));
         Attempt {
             step,
             checks: checks.collect(),
@@ -260,17 +294,18 @@ impl<'a> Assigner<'_, 'a> {
         if self.allowance.get(&attempt.step) == Some(&0) {
             return false;
         }
-        let (group, stage) = (&self.groups.all[attempt.step.0], &attempt.stage);
+        let (groups, stage) = (Rc::clone(&self.groups), &attempt.stage);
+        let group = &groups.all[attempt.step.0];
+        let courted = self.court(group, attempt);
         // A domain that this plan buys in anyway comes first: kube-scheduler will not wait for a node in
         // another unless a rule makes it. A pod without rules of its own just keeps the counts even.
-        let legal = attempt
-            .spots
-            .iter()
-            .zip(&attempt.merits)
-            .filter(|(spot, _)| self.allows(attempt, &spot.domains));
-        let best = legal.min_by_key(|(spot, merit)| {
+        let legal =
+            (0..attempt.spots.len()).filter(|at| self.allows(attempt, &attempt.spots[*at].domains));
+        let best = legal.min_by_key(|&at| {
+            let (spot, merit) = (&attempt.spots[at], attempt.merits[at]);
             let unused = !self.pods_per_lane.contains_key(&spot.lane);
             (
+                Reverse(courted.get(at).map(|courtship| courtship.met.len())),
                 merit.0,
                 unused && !stage.domain_rules.is_empty(),
                 self.tallies.crowding(&group.counters, stage, spot),
@@ -279,9 +314,13 @@ impl<'a> Assigner<'_, 'a> {
                 merit.2,
             )
         });
-        let Some((spot, _)) = best else {
+        let Some(best) = best else {
             return false;
         };
+        let spot = &attempt.spots[best];
+        let lane = courted
+            .get(best)
+            .map_or(spot.lane, |courtship| self.wants.grant(courtship));
         self.allowance
             .entry(attempt.step)
             .and_modify(|left| *left -= 1);
@@ -290,10 +329,10 @@ impl<'a> Assigner<'_, 'a> {
             .add_in_spot(&group.counters, stage, spot, &mut self.planner.lanes);
         let item = *self
             .item_numbers
-            .entry((spot.lane, group.need, Rc::as_ptr(&attempt.new_node_rules)))
+            .entry((lane, group.need, Rc::as_ptr(&attempt.new_node_rules)))
             .or_insert_with(|| {
                 self.out.items.push(Item {
-                    lane: spot.lane,
+                    lane,
                     need: group.need,
                     rules: Rc::clone(&attempt.new_node_rules),
                     may_lead: false,

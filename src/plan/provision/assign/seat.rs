@@ -84,12 +84,12 @@ impl<'a> Assigner<'_, 'a> {
             Some(taken) => (&taken.crowd, &taken.attachable),
             None => (&self.groups.crowds[host], &self.hosts.all[host].attachable),
         };
-        let attachments = &self.groups.all[group].volumes.attachments;
+        let volumes = &self.groups.all[group].volumes;
         crowd.admits(rules) > 0
             && wanted.iter().all(|counter| crowd.has(**counter))
             && attachable
                 .iter()
-                .all(|(driver, left)| attachments.get(driver).is_none_or(|needed| needed <= left))
+                .all(|(driver, left)| volumes.new_to(crowd, driver) <= (*left).max(0))
     }
 
     #[inline]
@@ -117,8 +117,8 @@ impl<'a> Assigner<'_, 'a> {
         let groups = Rc::clone(&self.groups);
         let (group, taken) = (&groups.all[group], self.take(host));
         taken.free -= &group.shape.requests;
+        group.volumes.attach(&mut taken.attachable, &taken.crowd);
         taken.crowd.add(rules, 1);
-        group.volumes.attach(&mut taken.attachable);
         self.inhabited
             .extend(rules.counts.iter().map(|counter| (*counter, true)));
         self.tallies.add_on_host(&group.counters, host);

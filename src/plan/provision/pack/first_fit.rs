@@ -120,13 +120,14 @@ impl Packer<'_, '_> {
         if most == 0 {
             return false;
         }
-        let (lane, held, used) = (self.lanes.meet(bin.lane, pod.lane), bin.offer, bin.used);
+        let (lane, held) = (self.lanes.meet(bin.lane, pod.lane), bin.offer);
+        let (used, need) = bin.footing(pod);
         let most = self.keep_choice(
             lane,
             held,
             &used,
-            &pod.need,
-            most.min(self.lanes.most(lane, &used, &pod.need)),
+            &need,
+            most.min(self.lanes.most(lane, &used, &need)),
         );
         if most == 0 {
             return false;
@@ -134,12 +135,12 @@ impl Packer<'_, '_> {
         let suffices = self.lanes.bits(lane).has(held)
             && self.lanes.offers.all[held]
                 .room
-                .holds(&used.plus(&pod.need, most));
+                .holds(&used.plus(&need, most));
         self.out.ledger.refund(self.lanes.offers.charges(held));
         let found = if suffices {
             Some((held, most))
         } else {
-            self.largest_step(lane, &used, &pod.need, most)
+            self.largest_step(lane, &used, &need, most)
         };
         self.out.ledger.pay(
             self.lanes
@@ -158,18 +159,19 @@ impl Packer<'_, '_> {
 
     /// Opens a bin with up to `most` pods of an item, in the first pool that can.
     fn open(&mut self, item: usize, most: u32) -> bool {
-        let (pod, empty) = (&self.items[item], Room::default());
+        let pod = &self.items[item];
         for &pool in self.pools {
             let lane = self.lanes.meet(pool, pod.lane);
             let Some(smallest) = self.lanes.cheapest(lane, &pod.need, &self.out.ledger) else {
                 continue;
             };
             let mut bin = Bin::new(lane, smallest);
+            let (used, need) = bin.footing(pod);
             let most = most
                 .min(bin.crowd.admits(&pod.rules))
-                .min(self.lanes.most(lane, &empty, &pod.need));
-            let most = self.keep_choice(lane, smallest, &empty, &pod.need, most);
-            if let Some((offer, pods)) = self.largest_step(lane, &empty, &pod.need, most) {
+                .min(self.lanes.most(lane, &used, &need));
+            let most = self.keep_choice(lane, smallest, &used, &need, most);
+            if let Some((offer, pods)) = self.largest_step(lane, &used, &need, most) {
                 bin.offer = offer;
                 bin.add(item, pod, pods);
                 self.buy(bin);

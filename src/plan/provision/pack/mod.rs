@@ -9,14 +9,14 @@ mod polish;
 mod priced;
 mod shelves;
 mod tolls;
-pub mod worth;
+mod worth;
 
 use std::rc::Rc;
 
 use super::crowd::{Counter, Crowd, HostRules};
 use super::lanes::{Lane, Lanes};
 use super::ledger::Ledger;
-use super::room::Room;
+use super::room::{DISKS, Room};
 use tolls::Tolls;
 
 /// Prices closer than this are equal.
@@ -56,9 +56,22 @@ impl Bin {
         }
     }
 
+    /// What is in use before the first pod of an item, and what each then takes. A disk that pods
+    /// share is counted in the former.
+    #[inline]
+    fn footing(&self, item: &Item) -> (Room, Room) {
+        let (mut used, mut need) = (self.used, item.need);
+        for disk in &item.rules.disks {
+            used.0[DISKS] += i64::from(!self.crowd.has(*disk));
+            need.0[DISKS] -= 1;
+        }
+        (used, need)
+    }
+
     /// Adds pods, leaving the lane and the offer to the caller.
     fn add(&mut self, at: usize, item: &Item, pods: u32) {
-        self.used = self.used.plus(&item.need, pods);
+        let (used, need) = self.footing(item);
+        self.used = used.plus(&need, pods);
         self.crowd.add(&item.rules, pods);
         match self.takes.iter_mut().rev().find(|(taken, _)| *taken == at) {
             Some((_, count)) => *count += pods,
@@ -91,6 +104,17 @@ struct Packer<'p, 'a> {
     pools: &'p [Lane],
     tolls: Tolls,
     out: Packing,
+}
+
+impl Packing {
+    pub fn pods_left(&self) -> u32 {
+        self.left.iter().sum()
+    }
+
+    pub fn bill(&self, lanes: &Lanes) -> f64 {
+        let price = |bin: &Bin| lanes.offers.all[bin.offer].price;
+        self.bins.iter().map(price).sum()
+    }
 }
 
 pub fn pack(
@@ -154,14 +178,6 @@ impl Packer<'_, '_> {
 
     /// More pods placed, then a lower bill, then fewer sizes (which is fewer calls), then fewer nodes.
     fn beats(&self, a: &Packing, b: &Packing) -> bool {
-        let left = |packing: &Packing| packing.left.iter().sum::<u32>();
-        let bill = |packing: &Packing| {
-            packing
-                .bins
-                .iter()
-                .map(|bin| self.price(bin.offer))
-                .sum::<f64>()
-        };
         let calls = |packing: &Packing| {
             let sizes = packing
                 .bins
@@ -172,7 +188,10 @@ impl Packer<'_, '_> {
                 packing.bins.len(),
             )
         };
-        match (left(a).cmp(&left(b)), bill(a) - bill(b)) {
+        match (
+            a.pods_left().cmp(&b.pods_left()),
+            a.bill(self.lanes) - b.bill(self.lanes),
+        ) {
             (order, _) if order.is_ne() => order.is_lt(),
             (_, more) if more.abs() > TIE => more < 0.0,
             _ => calls(a) < calls(b),

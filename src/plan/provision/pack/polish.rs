@@ -53,10 +53,10 @@ impl Packer<'_, '_> {
             let pod = &items[item];
             for other in (0..self.out.bins.len()).filter(|other| *other != at) {
                 let bin = changed.get(&other).unwrap_or(&self.out.bins[other]);
+                let (used, need) = bin.footing(pod);
                 let room = self.lanes.offers.all[bin.offer]
                     .room
-                    .minus(&bin.used)
-                    .copies(&pod.need);
+                    .copies_beside(&used, &need);
                 if room == 0 || bin.takes.is_empty() || !self.lanes.bits(pod.lane).has(bin.offer) {
                     continue;
                 }
@@ -64,8 +64,8 @@ impl Packer<'_, '_> {
                 let moved = self.keep_choice(
                     lane,
                     bin.offer,
-                    &bin.used,
-                    &pod.need,
+                    &used,
+                    &need,
                     pods.min(room).min(bin.crowd.admits(&pod.rules)),
                 );
                 if moved > 0 {

@@ -217,17 +217,18 @@ impl Shelves {
         let mut pods = most
             .min(packer.out.left[at] - self.taken[at])
             .min(bin.crowd.admits(&item.rules));
-        if pods > 0 {
-            pods = pods.min(
-                packer.lanes.offers.all[bin.offer]
-                    .room
-                    .minus(&bin.used)
-                    .copies(&item.need),
-            );
+        if pods == 0 {
+            return 0;
         }
+        let (used, need) = bin.footing(item);
+        pods = pods.min(
+            packer.lanes.offers.all[bin.offer]
+                .room
+                .copies_beside(&used, &need),
+        );
         if pods > 0 {
             let lane = packer.lanes.meet(bin.lane, self.lane_of[at]);
-            pods = packer.keep_choice(lane, bin.offer, &bin.used, &item.need, pods);
+            pods = packer.keep_choice(lane, bin.offer, &used, &need, pods);
             if pods > 0 {
                 bin.lane = lane;
                 bin.add(at, item, pods);

@@ -54,7 +54,7 @@ impl Packer<'_, '_> {
         if scarce.is_empty() {
             return None;
         }
-        let bill: f64 = self.out.bins.iter().map(|bin| self.price(bin.offer)).sum();
+        let bill = self.out.bill(self.lanes);
         let raised = self
             .tolls
             .0

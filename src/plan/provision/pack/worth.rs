@@ -7,71 +7,35 @@
 use std::array;
 
 use crate::plan::provision::room::{DIMENSIONS, Room};
-
-const SMALL: f64 = 1e-10;
-/// Far more than eight variables need; only a cycle among degenerate corners gets here.
-const MOST_PIVOTS: usize = 64;
+use crate::plan::provision::simplex::maximize;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Worth([f64; DIMENSIONS]);
 
 impl Worth {
-    /// Solves the problem by the simplex method. Room beyond the whole demand counts for nothing,
-    /// which keeps huge sizes from looking cheap to a few pods.
+    /// Room beyond the whole demand counts for nothing, which keeps huge sizes from looking cheap to
+    /// a few pods.
     pub fn new(demand: &Room, goods: impl Iterator<Item = (Room, f64)>) -> Self {
         let demand = demand.floats();
-        // A row says: basic variable = constant - sum of coefficient × non-basic variable. Variables
-        // below DIMENSIONS are each resource's part of the bill; the rest are slack.
-        let mut rows: Vec<(usize, f64, [f64; DIMENSIONS])> = goods
-            .enumerate()
-            .map(|(at, (room, price))| {
-                let share = |d: usize| {
-                    if demand[d] > 0.0 {
-                        (room.0[d] as f64 / demand[d]).min(1.0)
-                    } else {
-                        0.0
-                    }
-                };
-                (DIMENSIONS + at, price, array::from_fn(share))
+        let per_demand = |d: usize, amount: f64| {
+            if demand[d] > 0.0 {
+                amount / demand[d]
+            } else {
+                0.0
+            }
+        };
+        // The variables are each resource's part of the bill.
+        let rows: Vec<(f64, [f64; DIMENSIONS])> = goods
+            .map(|(room, price)| {
+                (
+                    price,
+                    array::from_fn(|d| per_demand(d, room.0[d] as f64).min(1.0)),
+                )
             })
             .collect();
-        let mut free: [usize; DIMENSIONS] = array::from_fn(|d| d);
-        let mut gain: [f64; DIMENSIONS] =
-            array::from_fn(|d| f64::from(rows.iter().any(|row| row.2[d] > SMALL)));
-        for _ in 0..MOST_PIVOTS {
-            let Some(enter) = (0..DIMENSIONS)
-                .filter(|d| gain[*d] > SMALL)
-                .min_by(|a, b| gain[*b].total_cmp(&gain[*a]))
-            else {
-                break;
-            };
-            let limits = rows
-                .iter()
-                .enumerate()
-                .filter(|(_, row)| row.2[enter] > SMALL)
-                .map(|(at, row)| (at, row.1 / row.2[enter]));
-            let Some((leave, amount)) = limits.min_by(|a, b| a.1.total_cmp(&b.1)) else {
-                break;
-            };
-            let (left, _, old) = rows[leave];
-            let pivot: [f64; DIMENSIONS] =
-                array::from_fn(|d| if d == enter { 1.0 } else { old[d] } / old[enter]);
-            let substitute = |row: &mut [f64; DIMENSIONS]| {
-                let factor = std::mem::take(&mut row[enter]);
-                *row = array::from_fn(|d| row[d] - factor * pivot[d]);
-                factor
-            };
-            for row in &mut rows {
-                row.1 = (row.1 - substitute(&mut row.2) * amount).max(0.0);
-            }
-            substitute(&mut gain);
-            rows[leave] = (std::mem::replace(&mut free[enter], left), amount, pivot);
-        }
-        let mut each = [0.0; DIMENSIONS];
-        for (variable, part, _) in rows.into_iter().filter(|row| row.0 < DIMENSIONS) {
-            each[variable] = part / demand[variable];
-        }
-        Self(each)
+        let gains = array::from_fn(|d| f64::from(rows.iter().any(|row| row.1[d] > 0.0)));
+        let parts = maximize(gains, rows);
+        Self(array::from_fn(|d| per_demand(d, parts[d])))
     }
 
     #[inline]

@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use windlass_sim::workloads::Case;
 
+const ZONE: &str = "topology.kubernetes.io/zone";
+
 /// A node, and the names of the Deployments of its pods.
 #[derive(Clone, Debug)]
 pub struct Seen {
@@ -148,6 +150,18 @@ pub fn faults(case: &Case, nodes: &[Seen]) -> BTreeSet<String> {
                 "selector or taint",
                 name,
             );
+            // Zone `0` is for the pods that name it, and for those that a rule then sends after them.
+            let goes_regional = |spec: &&Value| {
+                spec["nodeSelector"][ZONE] == "0"
+                    || !list(&spec["topologySpreadConstraints"]).is_empty()
+                    || !list(required(spec, "podAffinity")).is_empty()
+                    || !list(&spec["volumes"]).is_empty()
+            };
+            check(
+                node.labels[ZONE] != "0" || specs.iter().any(goes_regional),
+                "needless regional node",
+                name,
+            );
             let ports: Vec<_> = specs
                 .iter()
                 .filter_map(|spec| spec["containers"][0]["ports"][0]["hostPort"].as_i64())
@@ -158,6 +172,17 @@ pub fn faults(case: &Case, nodes: &[Seen]) -> BTreeSet<String> {
                 name,
             );
         }
+    }
+    for claim in &case.volume_claims {
+        let name = text(&claim["metadata"]["name"]);
+        let mounts = |app: &String| {
+            list(&pod_spec(named(&case.deployments, app))["volumes"])
+                .iter()
+                .any(|volume| volume["persistentVolumeClaim"]["claimName"] == name)
+        };
+        let users = nodes.iter().filter(|node| node.apps.iter().any(mounts));
+        let zones: BTreeSet<_> = users.map(|node| &node.labels[ZONE]).collect();
+        check(zones.len() <= 1, "disk in two zones", name);
     }
     for workload in &case.deployments {
         let (app, spec) = (text(&workload["metadata"]["name"]), pod_spec(workload));

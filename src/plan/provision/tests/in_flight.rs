@@ -269,7 +269,6 @@ fn a_nodes_own_attach_limit_counts_the_disks_that_it_has() {
 
 #[test]
 fn a_tainted_nodes_zone_holds_up_a_spread_unless_its_policy_or_softness_says_otherwise() {
-    let in_zone = |zone| json!({"nodeSelector": {ZONE: zone}});
     let mut world = World::new([small(), pods("other", 1, "1", in_zone("westus2-3"))]);
     world.settle();
     world.node("small-0001").taints = vec![taints::disrupted()];

@@ -5,6 +5,7 @@ mod in_flight;
 mod pools;
 mod properties;
 mod topology;
+mod volumes;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -38,6 +39,10 @@ fn general() -> Value {
 /// A Deployment with this patch to its pods' spec.
 fn pods(name: &str, replicas: usize, cpu: &str, spec: Value) -> Value {
     deployment(name, replicas, cpu, json!({"template": {"spec": spec}}))
+}
+
+fn in_zone(zone: &str) -> Value {
+    json!({"nodeSelector": {ZONE: zone}})
 }
 
 fn term(app: &str, key: &str) -> Value {

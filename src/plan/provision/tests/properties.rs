@@ -62,7 +62,9 @@ fn outline(plan: &Plan) -> Vec<String> {
 fn plans_break_no_rule_as_workloads_arrive_in_two_waves() {
     for hostile in [false, true] {
         for (seed, case) in cases(hostile) {
-            let mut world = World::new(case.pools.iter().chain(&case.daemon_sets).cloned());
+            let given = [&case.pools, &case.daemon_sets, &case.volume_claims];
+            let mut world = World::new(given.into_iter().flatten().cloned());
+            let mut earlier: &[Value] = &[];
             for workloads in [
                 &case.deployments[..case.deployments.len() / 2],
                 &case.deployments,
@@ -91,11 +93,18 @@ fn plans_break_no_rule_as_workloads_arrive_in_two_waves() {
                     "seed {seed}: {:?}",
                     plan.unschedulable[0].cause
                 );
-                assert_eq!(
-                    faults(&case, &nodes(&world)),
-                    BTreeSet::new(),
-                    "seed {seed}, hostile {hostile}"
-                );
+                let mut faults = faults(&case, &nodes(&world));
+                // A spread binds pods as they are placed. A zone that comes later skews it with no fault.
+                if per_zone(&plan)[0] > 0 {
+                    for name in earlier
+                        .iter()
+                        .filter_map(|it| it["metadata"]["name"].as_str())
+                    {
+                        faults.remove(&format!("spread: {name}"));
+                    }
+                }
+                assert_eq!(faults, BTreeSet::new(), "seed {seed}, hostile {hostile}");
+                earlier = workloads;
             }
         }
     }
@@ -135,7 +144,7 @@ fn planning_again_buys_nothing_more_even_after_a_restart() {
 #[test]
 fn the_checker_notices_each_kind_of_fault() {
     let mut noticed = BTreeSet::new();
-    for (_, case) in cases(true).take(40) {
+    for (_, case) in cases(true).take(80) {
         let mut world = World::new(case.objects());
         world.settle();
         let mut nodes = nodes(&world);
@@ -143,7 +152,7 @@ fn the_checker_notices_each_kind_of_fault() {
             first.apps.append(&mut last.apps);
             last.labels.insert(labels::SKU_CPU.into(), "99".into());
             last.vcpus = 99;
-            first.labels.insert(ZONE.into(), "elsewhere".into());
+            first.labels.insert(ZONE.into(), "0".into());
         }
         noticed.extend(
             faults(&case, &nodes)
@@ -151,6 +160,6 @@ fn the_checker_notices_each_kind_of_fault() {
                 .filter_map(|fault| Some(fault.split_once(':')?.0.to_owned())),
         );
     }
-    let all = "affinity, anti-affinity, empty node, host port, limit, pool requirement, resources, selector or taint, spread";
+    let all = "affinity, anti-affinity, disk in two zones, empty node, host port, limit, needless regional node, pool requirement, resources, selector or taint, spread";
     assert_eq!(noticed.iter().join(", "), all);
 }

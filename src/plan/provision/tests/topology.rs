@@ -1,13 +1,9 @@
-//! Spreads, affinities, preferences, ports and volumes.
+//! Spreads, affinities, preferences and ports.
 
 use windlass_sim::manifests::{daemon_set, pool};
 
 use super::*;
 use crate::plan::provision::PreferencePolicy;
-
-fn in_zone(zone: &str) -> Value {
-    json!({"nodeSelector": {ZONE: zone}})
-}
 
 #[test]
 fn regional_placement_is_no_fourth_zone() {
@@ -344,57 +340,115 @@ fn host_ports_clash_unless_their_addresses_or_protocols_differ() {
 }
 
 #[test]
-fn a_pod_goes_where_its_disk_is() {
-    let mounting = |claim: &str| {
-        pods(
-            claim,
-            1,
-            "1",
-            json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": claim}}]}),
-        )
-    };
-    let disk = |name: &str, zone: &str| {
-        let terms = json!([{"matchExpressions": [require(labels::DISK_ZONE, "In", &[zone])]}]);
-        [
-            json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}}),
-            json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": {"volumeName": name}}),
-            mounting(name),
-        ]
-    };
-    let plan = World::new(
-        [general(), mounting("missing")]
-            .into_iter()
-            .chain(disk("zonal", "westus2-3"))
-            .chain(disk("regional", "")),
-    )
+fn a_spread_counts_the_zones_that_other_pods_open_in_the_same_plan() {
+    let web = || pods("web", 8, "1", spread("web", ZONE));
+    let plan = World::new([
+        pool("small", json!({})),
+        web(),
+        pods("regional", 1, "1", in_zone("0")),
+    ])
     .plan();
-    assert_eq!(per_zone(&plan), [1, 0, 0, 1]);
+    assert_eq!(per_zone(&plan), [3, 2, 2, 2]);
+
+    // In the third zone there is only a node that the spread counts and cannot use.
+    let taints =
+        json!({"template": {"spec": {"taints": [{"key": "own", "effect": "NoSchedule"}]}}});
+    let mut tolerant = in_zone("westus2-3");
+    tolerant["tolerations"] = json!([{"operator": "Exists"}]);
+    let two = pool_with(
+        "two",
+        &[require(ZONE, "In", &["westus2-1", "westus2-2"])],
+        json!({}),
+    );
+    let plan = World::new([
+        two,
+        pool("own", taints),
+        web(),
+        pods("other", 1, "1", tolerant),
+    ])
+    .plan();
+    assert_eq!(per_zone(&plan), [0, 1, 1, 1]);
     assert_left_out(
         &plan,
-        1,
+        6,
         Reason::NoCompatibleInstanceTypes,
-        "PersistentVolumeClaim missing does not exist",
+        "topology spread",
     );
 }
 
 #[test]
-fn data_disks_bound_new_nodes_and_those_on_their_way() {
-    let class = json!({
-        "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "fast"}, "provisioner": "disk.csi.azure.com",
-        "volumeBindingMode": "WaitForFirstConsumer", "allowedTopologies": [{"matchLabelExpressions": [{"key": ZONE, "values": ["westus2-2"]}]}],
-    });
-    let scratch = |name, replicas| {
+fn a_regional_node_is_not_bought_to_keep_pods_in_different_zones() {
+    let plan = |spec| World::new([pool("small", json!({})), pods("db", 4, "100m", spec)]).plan();
+    let firm = plan(required("podAntiAffinity", json!([term("db", ZONE)])));
+    assert_eq!(per_zone(&firm), [0, 1, 1, 1]);
+    assert_left_out(
+        &firm,
+        1,
+        Reason::NoCompatibleInstanceTypes,
+        "pod anti-affinity",
+    );
+    let wish = json!([{"weight": 1, "podAffinityTerm": term("db", ZONE)}]);
+    let soft = plan(preferred("podAntiAffinity", wish));
+    assert_eq!(
+        (
+            per_zone(&soft)[0],
+            soft.launches.len(),
+            soft.unschedulable.len()
+        ),
+        (0, 3, 0)
+    );
+}
+
+#[test]
+fn affinity_follows_a_pod_to_a_regional_node_although_others_spread() {
+    let mut zonal = in_zone("westus2-1");
+    zonal["topologySpreadConstraints"] = spread("web", ZONE)["topologySpreadConstraints"].take();
+    let plan = World::new([
+        pool("small", json!({})),
+        pods("web", 1, "1", zonal),
+        pods("db", 1, "1", in_zone("0")),
         pods(
-            name,
-            replicas,
-            "10m",
-            json!({"volumes": [{"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "fast"}}}}]}),
-        )
+            "app",
+            2,
+            "1",
+            required("podAffinity", json!([term("db", ZONE)])),
+        ),
+    ])
+    .plan();
+    assert_eq!(per_zone(&plan), [3, 1, 0, 0]);
+}
+
+#[test]
+fn a_pod_is_placed_where_those_with_affinity_to_it_can_follow() {
+    let follower = |replicas, key, mut spec: Value| {
+        spec["affinity"] = required("podAffinity", json!([term("db", key)]))["affinity"].take();
+        pods("app", replicas, "500m", spec)
     };
-    let mut world = World::new([pool("small", json!({})), class, scratch("a", 10)]);
-    let plan = world.launch();
-    assert_eq!((plan.launches.len(), per_zone(&plan)), (3, [0, 0, 10, 0]));
-    world.advance(5);
-    world.apply([scratch("b", 3)]);
-    assert_eq!(per_zone(&world.plan()), [0, 0, 1, 0]);
+    let db = |replicas| pods("db", replicas, "1", json!({}));
+    let plan = World::new([general(), db(1), follower(2, ZONE, in_zone("westus2-3"))]).plan();
+    assert_eq!(per_zone(&plan), [0, 0, 0, 3]);
+
+    let plan = World::new([general(), db(3), follower(6, ZONE, spread("app", ZONE))]).plan();
+    assert_eq!(per_zone(&plan), [0, 3, 3, 3]);
+
+    // The pool that comes first would do for the leader alone.
+    let memory = pool_with("memory", &[family("E")], json!({}));
+    let first = pool_with("first", &[family("D")], json!({"weight": 10}));
+    let picky = json!({"nodeSelector": {labels::SKU_FAMILY: "E"}});
+    let plan = World::new([memory, first, db(1), follower(1, HOSTNAME, picky)]).plan();
+    assert_eq!((&*sizes(&plan), plan.unschedulable.len()), ("E2s_v5", 0));
+}
+
+#[test]
+fn a_preference_for_sharing_a_node_buys_no_dearer_one() {
+    let plan = |replicas| {
+        let wish = json!([{"weight": 1, "podAffinityTerm": term("web", HOSTNAME)}]);
+        World::new([
+            general(),
+            pods("web", replicas, "1", preferred("podAffinity", wish)),
+        ])
+        .plan()
+    };
+    assert_eq!(sizes(&plan(31)), "D32s_v5");
+    assert_eq!(sizes(&plan(32)), "D2s_v5 D32s_v5");
 }
