@@ -12,6 +12,8 @@ pub const NO_EXECUTE: &str = "NoExecute";
 
 /// On a Node from boot until it is matched with its claim.
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
+/// On a new Node while it takes only the pods that were planned for it.
+pub const RESERVED: &str = "windlass.dev/reserved";
 /// On a Node chosen for removal.
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
 

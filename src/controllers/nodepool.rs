@@ -220,14 +220,11 @@ async fn grow(ctx: &Context, pool: &NodePool, missing: usize, now: Timestamp) ->
     let (launches, short) = match ctx.open_market() {
         Some(market) => {
             let options = provisioner::options(ctx, now);
-            plan::provision::launches_for(
-                pool,
-                missing,
-                &ctx.cluster.snapshot(),
-                &market,
-                &options,
-                now,
-            )
+            let (pool, snapshot) = (pool.clone(), ctx.cluster.snapshot());
+            tokio::task::spawn_blocking(move || {
+                plan::provision::launches_for(&pool, missing, &snapshot, &market, &options, now)
+            })
+            .await?
         }
         None => (Vec::new(), Some(ctx.why_no_market())),
     };

@@ -9,6 +9,7 @@ use crate::api::conditions::{CONSISTENT_STATE_FOUND, INITIALIZED, REGISTERED};
 use crate::api::record::{Cause, Verdict};
 use crate::api::{Condition, Reason, labels, taints};
 use crate::azure::MachineId;
+use crate::controllers::provisioner::reservations;
 use crate::plan::lifecycle::{after, inconsistency, registration, requested, uninitialized};
 use crate::plan::model::Node;
 use crate::telemetry::lifecycle;
@@ -70,7 +71,12 @@ impl Pass<'_> {
     async fn admit(&mut self, node: &Node) -> anyhow::Result<()> {
         let mut node = node.clone();
         let mut patch = json!({});
-        if let Some(wanted) = registration(&self.claim, &node) {
+        if let Some(mut wanted) = registration(&self.claim, &node) {
+            if node.has_taint(taints::UNREGISTERED) && !node.has_taint(taints::RESERVED) {
+                wanted
+                    .taints
+                    .extend(reservations::taint(self.ctx, &self.claim, &node));
+            }
             if !node.has_taint(taints::UNREGISTERED) && !self.is(REGISTERED) {
                 let message =
                     "the Node joined without the unregistered taint, so pods may have come early";

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 
 use super::{Taint, name_of};
-use crate::api::Resources;
+use crate::api::{Resources, taints};
 use crate::plan::requirements::Labels;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -122,7 +122,12 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
+    /// Without a reservation, which lets in whichever pod is planned for the node.
     pub fn scheduling_taints(&self) -> impl Iterator<Item = Taint> {
-        self.taints.iter().map(Taint::from_api)
+        let lasting = self
+            .taints
+            .iter()
+            .filter(|taint| taint.key != taints::RESERVED);
+        lasting.map(Taint::from_api)
     }
 }

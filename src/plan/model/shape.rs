@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::{Owner, Toleration};
-use crate::api::{Resources, labels::canonical};
+use crate::api::{Resources, labels::canonical, taints};
 use crate::plan::requirements::{Labels, Requirement, Requirements};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,6 +20,7 @@ pub struct Shape {
     pub requests: Resources,
     /// The sum of the limits that its containers state. Only metrics read it.
     pub limits: Resources,
+    /// Without those for a reservation, which differ from pod to pod.
     pub tolerations: Vec<Toleration>,
     /// Alternatives, in the order written, each with the node selector folded in. Never empty.
     pub node_terms: Vec<Requirements>,
@@ -110,6 +111,7 @@ impl Shape {
                 .tolerations
                 .iter()
                 .flatten()
+                .filter(|toleration| toleration.key.as_deref() != Some(taints::RESERVED))
                 .map(Toleration::from_api)
                 .collect(),
             node_terms: node_terms(spec, nodes),

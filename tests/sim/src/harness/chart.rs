@@ -7,12 +7,14 @@ use crate::kube_api::{Object, documents};
 use crate::tools;
 
 const NAMESPACE: &str = "kube-system";
-const ACCESS_KINDS: [&str; 5] = [
+const ACCESS_KINDS: [&str; 7] = [
     "ServiceAccount",
     "ClusterRole",
     "ClusterRoleBinding",
     "Role",
     "RoleBinding",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
 ];
 
 pub(super) struct Chart {
