@@ -87,6 +87,11 @@ pub fn registration(claim: &NodeClaim, node: &Node) -> Option<Registration> {
 
 /// What a registered Node still lacks; `None` when it is ready for its pods.
 pub fn uninitialized(claim: &NodeClaim, node: &Node) -> Option<Cause> {
+    // The label is written before the claim's status, and outlasts a crash or a restore that loses
+    // that. A Node that ails later is for repair to judge, not for the launch's deadline.
+    if node.label(labels::INITIALIZED) == Some("true") {
+        return None;
+    }
     if !node.is_ready() {
         let detail = node
             .condition("Ready")
@@ -209,6 +214,15 @@ mod tests {
         node.labels.extend(written.labels);
         node.finalizers = written.finalizers;
         assert_eq!(registration(&claim(), &node), None);
+    }
+
+    #[test]
+    fn a_node_that_was_initialized_stays_so_although_its_claim_never_heard() {
+        let mut node = Node::default();
+        assert!(uninitialized(&claim(), &node).is_some());
+        node.labels
+            .extend([(labels::INITIALIZED.into(), "true".into())]);
+        assert!(uninitialized(&claim(), &node).is_none());
     }
 
     #[test]
