@@ -1,10 +1,8 @@
 //! Reads Prometheus's text format.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use regex::Regex;
 
 /// One scrape.
 #[derive(Clone, Debug)]
@@ -20,13 +18,6 @@ pub struct Sample {
     pub labels: BTreeMap<String, String>,
     pub value: f64,
 }
-
-static LINE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^([\w:]+)(?:\{((?:\w+="(?:[^"\\]|\\.)*",?)*)\})? (\S+)"#)
-        .expect("a valid pattern")
-});
-static LABEL: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(\w+)="((?:[^"\\]|\\.)*)""#).expect("a valid pattern"));
 
 impl Metrics {
     pub fn parse(text: String) -> Result<Self> {
@@ -60,15 +51,34 @@ impl Metrics {
     }
 }
 
+/// No regular expression: in a debug build that takes most of a second for each scrape.
 fn sample(line: &str) -> Option<Sample> {
-    let parts = LINE.captures(line)?;
-    let labels = LABEL.captures_iter(parts.get(2).map_or("", |labels| labels.as_str()));
+    let word = |text: &str| {
+        let fits = |c: u8| c.is_ascii_alphanumeric() || c == b'_' || c == b':';
+        (!text.is_empty() && text.bytes().all(fits)).then(|| text.to_owned())
+    };
+    let (name, mut rest) = line.split_at(line.find(['{', ' '])?);
+    let mut labels = BTreeMap::new();
+    if let Some(inside) = rest.strip_prefix('{') {
+        rest = inside;
+        while !rest.starts_with('}') {
+            let (key, quoted) = rest.split_once('=')?;
+            let (value, mut escaped) = (quoted.strip_prefix('"')?, false);
+            let end = value.bytes().position(|c| {
+                let closes = c == b'"' && !escaped;
+                escaped = c == b'\\' && !escaped;
+                closes
+            })?;
+            labels.insert(word(key)?, value[..end].to_owned());
+            rest = &value[end + 1..];
+            rest = rest.strip_prefix(',').unwrap_or(rest);
+        }
+        rest = &rest[1..];
+    }
     Some(Sample {
-        name: parts[1].to_owned(),
-        labels: labels
-            .map(|label| (label[1].to_owned(), label[2].to_owned()))
-            .collect(),
-        value: parts[3].parse().ok()?,
+        name: word(name)?,
+        labels,
+        value: rest.strip_prefix(' ')?.split(' ').next()?.parse().ok()?,
     })
 }
 

@@ -27,7 +27,7 @@ use crate::{Object, Scenario, Testbed, audit, wait};
 
 /// A step is one act of the churn and one fault.
 const STEP: Duration = Duration::from_secs(3);
-const STEPS_PER_READING: usize = 2;
+const STEPS_PER_READING: usize = 3;
 const STEPS_PER_AUDIT: usize = 20;
 const REST: Duration = Duration::from_secs(15);
 
@@ -58,7 +58,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("MOVE_REVIEW_PERIOD", "10s"),
     ("QUOTA_REFRESH_INTERVAL", "30s"),
     ("REGISTRATION_TIMEOUT", "20s"),
-    ("REPAIR_TOLERATION", "3s"),
+    // Long enough for a lost VM to be found out first.
+    ("REPAIR_TOLERATION", "10s"),
     ("UNEXPLAINED_FAILURE_AVOIDANCE", "5s"),
 ];
 
