@@ -10,13 +10,16 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, from_value, json};
 
 use crate::api::record::{self, Record};
+use crate::api::{CLASS_FINALIZER, TERMINATION_FINALIZER, agentpool, taints};
 use crate::api::{CapacityType, NodeClaim, OfferingKey, Reason, Zone};
 use crate::autoscaler::GroupStatus;
+use crate::catalog::machine::{CLAIM_TAG, CLUSTER_TAG, POOL_TAG};
 use crate::controllers::memory::Remembered;
 use crate::plan::disruption::Method;
 use crate::plan::disruption::hold::{Hold, Why};
 use crate::plan::machine::Applied;
 use crate::plan::pool::Intent;
+use crate::plan::reservation;
 
 const TIME: &str = "2026-12-01T10:00:00.25Z";
 
@@ -106,7 +109,10 @@ fn the_state_config_map_is_read_whole() {
             "daemons": {"general": {"Standard_D4s_v5": daemons}},
         },
         "disruption.json": {
-            "strikes": {"default/web": {"at": TIME, "until": TIME, "why": "stranded"}},
+            "strikes": {"default/web": {
+                "at": TIME, "until": TIME, "why": "stranded",
+                "pool": "general", "utilization": 0.5, "repeatedIn": "4000/8589934592/1",
+            }},
             "stops": {"general": {"goal": "0123456789abcdef", "until": TIME, "why": "drifted"}},
             "reports": [{
                 "method": "Single", "why": "cheaper", "decided": TIME,
@@ -136,6 +142,38 @@ fn the_autoscaler_config_map_is_read_whole() {
         "id": "web", "min": 1, "max": 9, "target": 5, "running": 3, "creating": 2, "failed": 1,
         "deleting": 1, "refusal": "stopped", "error": "throttled", "pendingSince": TIME,
     }]));
+}
+
+#[test]
+fn taints_finalizers_and_tags_keep_their_spelling() {
+    assert_eq!(
+        [taints::unregistered(), taints::disrupted()].map(|taint| taints::spell(&taint)),
+        [
+            "karpenter.sh/unregistered:NoExecute",
+            "karpenter.sh/disrupted:NoSchedule"
+        ]
+    );
+    assert_eq!(
+        json!(reservation::toleration("a-x7k2p")),
+        json!({"key": "windlass.dev/reserved", "operator": "Equal", "value": "a-x7k2p", "effect": "NoSchedule"})
+    );
+    assert_eq!(
+        [TERMINATION_FINALIZER, CLASS_FINALIZER, agentpool::FINALIZER],
+        [
+            "karpenter.sh/termination",
+            "karpenter.azure.com/termination",
+            "windlass.dev/agent-pool"
+        ]
+    );
+    assert_eq!(
+        [CLAIM_TAG, POOL_TAG, CLUSTER_TAG, agentpool::OWNER_TAG],
+        [
+            "karpenter.azure.com_aksmachine_nodeclaim",
+            "karpenter.sh_nodepool",
+            "karpenter.azure.com_cluster",
+            "windlass.dev_agentpool"
+        ]
+    );
 }
 
 /// One unknown word makes its whole record unreadable.

@@ -53,6 +53,7 @@ pub struct History {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Strike {
     at: Timestamp,
     until: Timestamp,
