@@ -46,7 +46,7 @@ async fn cluster_autoscaler_scales_through_windlass() -> Result<()> {
         &bed,
         &format!("agentPools.enabled=false,autoscaler.nodes={{0:9:mix/{D2},0:9:set}}"),
     );
-    let mut daemon = launch.env("DISABLE_LEADER_ELECTION", true).start().await?;
+    let mut daemon = launch.start().await?;
 
     let config = json!({
         "address": endpoint.port.address(),

@@ -28,6 +28,7 @@ pub struct Args {
     /// From an accepted create to its Node
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     boot: Duration,
+    /// A table for people, or JSON for scripts
     #[arg(short, long, default_value = "table")]
     output: Output,
 }

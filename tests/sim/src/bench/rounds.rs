@@ -33,6 +33,7 @@ pub struct Args {
     /// How many rounds
     #[arg(long, default_value = "10", value_parser = clap::value_parser!(u8).range(2..))]
     rounds: u8,
+    /// A table for people, or JSON for scripts
     #[arg(short, long, default_value = "table")]
     output: Output,
 }

@@ -41,6 +41,7 @@ pub struct Args {
     /// How long the rest, and then the turnover, are watched
     #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
     watch: Duration,
+    /// A table for people, or JSON for scripts
     #[arg(short, long, default_value = "table")]
     output: Output,
 }

@@ -27,7 +27,7 @@ pub struct Args {
     /// How many faults must strike
     #[arg(long, default_value_t = 1000)]
     faults: usize,
-    /// [default: random]
+    /// Deals the faults of an earlier run again [default: random]
     #[arg(long, env = "WINDLASS_SEED")]
     seed: Option<u64>,
     #[command(flatten)]
@@ -89,7 +89,6 @@ pub async fn run(binary: PathBuf, seed: u64, faults: usize) -> Result<Report> {
         .daemon()
         .uncharted()
         .brisk()
-        .env("DISABLE_LEADER_ELECTION", true)
         .env("AZURE_REQUEST_TIMEOUT", "2s");
     let daemon = launch.start().await?;
     let web = deployment("web", MOST_PODS / 2, "1", json!({}));

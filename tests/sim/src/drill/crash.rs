@@ -54,13 +54,7 @@ struct Sweep<'a> {
 /// Tries N = 1, 1 + `stride`, … until the operation ends before the Nth write. Each create is
 /// followed by a delete, which is swept as well. `bed` must be brisk and empty.
 pub async fn sweep(bed: &Testbed, create: Operation, stride: usize) -> Result<Vec<Kill>> {
-    // A restart need not wait out its predecessor's lease: that has tests of its own.
-    let daemon = bed
-        .daemon()
-        .brisk()
-        .env("DISABLE_LEADER_ELECTION", true)
-        .start()
-        .await?;
+    let daemon = bed.daemon().brisk().start().await?;
     let mut sweep = Sweep {
         bed,
         daemon,

@@ -56,6 +56,7 @@ pub struct Args {
     /// Parts to leave out
     #[arg(long, value_delimiter = ',')]
     skip: Vec<Part>,
+    /// A table for people, or JSON for scripts
     #[arg(short, long, default_value = "table")]
     output: Output,
 }

@@ -78,6 +78,7 @@ pub struct Args {
     /// [default: random]
     #[arg(long, env = "WINDLASS_SEED")]
     seed: Option<u64>,
+    /// A table for people, or JSON for scripts
     #[arg(short, long, default_value = "table")]
     output: Output,
     #[command(flatten)]
