@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use windlass_sim::azure::{Operation, Step, Support};
 use windlass_sim::drill::takeover;
 use windlass_sim::manifests::{class, deployment, on_demand, pdb, pod, pool};
-use windlass_sim::{Daemon, Object, Rule, Scenario, Testbed, kubelet, tools, wait};
+use windlass_sim::{Daemon, Object, Scenario, Testbed, kubelet, tools, wait};
 
 use crate::WINDLASS;
 
@@ -411,44 +411,25 @@ async fn evicted_lost_and_expired_nodes_go_whatever_the_budget() -> Result<()> {
 #[tokio::test]
 async fn a_node_that_only_looks_empty_to_a_lagging_watch_stays() -> Result<()> {
     let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
-    let daemon = start(&bed, &[("DISABLE_LEADER_ELECTION", "true")]).await?;
+    let daemon = start(&bed, &[]).await?;
     let patient = json!({"disruption": {"consolidateAfter": "Never"}});
-    bed.apply([
-        class("default", json!({})),
-        pool("main", patient),
-        deployment("web", 1, "1", json!({})),
-    ])
-    .await?;
-    let node = node_of(&bed, "web").await?;
-    bed.kube.scale("deployments", "web", 0).await?;
-    bed.kube.await_count("pods", 0, |_| true).await?;
-
-    // The role loses the right to watch pods, and the watch that it has is cut.
-    let roles = bed.kube.list("clusterroles").await?;
-    let role = roles
-        .iter()
-        .find(|role| role.name().contains("under-test"))
-        .context("no role")?;
-    let mut rules = role["rules"].clone();
-    let all = rules.as_array_mut().into_iter().flatten();
-    all.filter(|rule| rule["resources"] == json!(["pods"]))
-        .for_each(|rule| rule["verbs"] = json!(["list"]));
-    bed.excuse(Rule::Forbidden);
-    bed.kube
-        .patch("clusterroles", role.name(), json!({"rules": rules}))
+    let web = deployment("web", 1, "1", json!({}));
+    bed.apply([class("default", json!({})), pool("main", patient), web])
         .await?;
-    let logged = async |words: &str| {
-        wait::until(words, async || {
-            ensure!(daemon.log().contains(words));
+    let node = node_of(&bed, "web").await?;
+    bed.await_claims(1).await?;
+    let sees = async |pods: f64| {
+        wait::until("the daemon to see the pods", async || {
+            ensure!(daemon.metrics().await?.sum("karpenter_pods_state", &[]) == pods);
             Ok(())
         })
         .await
     };
-    daemon.set_connected(false);
-    logged("watch failed").await?;
-    daemon.set_connected(true);
-    logged("cannot watch resource").await?;
+    sees(1.0).await?;
+    bed.kube.scale("deployments", "web", 0).await?;
+    sees(0.0).await?;
 
+    daemon.set_lagging(Some("pods"));
     bed.apply([pod("unseen", "1", json!({"nodeName": node}))])
         .await?;
     edit_pool(
@@ -457,10 +438,12 @@ async fn a_node_that_only_looks_empty_to_a_lagging_watch_stays() -> Result<()> {
         json!({"disruption": {"consolidateAfter": "0s"}}),
     )
     .await?;
-    logged("until the watch has caught up").await?;
-    bed.kube
-        .patch("clusterroles", role.name(), json!({"rules": role["rules"]}))
-        .await?;
+    wait::until("the removal to be refused", async || {
+        ensure!(daemon.log().contains("until the watch has caught up"));
+        Ok(())
+    })
+    .await?;
+    daemon.set_lagging(None);
     bed.kube.await_event("DisruptionUndone").await?;
     assert_eq!((node_of(&bed, "unseen").await?, created(&bed)), (node, 1));
     bed.audit().await

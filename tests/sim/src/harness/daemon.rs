@@ -336,6 +336,11 @@ impl Daemon {
         self.proxy.set_connected(connected);
     }
 
+    /// Holds back the news of one resource's watch, such as `pods`, until this is called with `None`.
+    pub fn set_lagging(&self, plural: Option<&'static str>) {
+        self.proxy.set_lagging(plural);
+    }
+
     /// Changes a variable for the next restart.
     pub fn set_env(&mut self, key: &str, value: impl ToString) {
         self.command.env(key, value.to_string());

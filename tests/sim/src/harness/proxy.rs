@@ -51,6 +51,8 @@ struct Shared {
     log: Arc<Mutex<Vec<KubeRequest>>>,
     tripwire: Arc<Tripwire>,
     connected: watch::Sender<bool>,
+    /// The resource whose watch gets no news for now.
+    lagging: watch::Sender<Option<&'static str>>,
 }
 
 impl Proxy {
@@ -72,6 +74,7 @@ impl Proxy {
             log,
             tripwire,
             connected,
+            lagging: watch::Sender::new(None),
         });
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}", listener.local_addr()?);
@@ -91,6 +94,10 @@ impl Proxy {
     /// While disconnected, requests and watches hang, as they do when packets are dropped.
     pub fn set_connected(&self, connected: bool) {
         self.shared.connected.send_replace(connected);
+    }
+
+    pub fn set_lagging(&self, plural: Option<&'static str>) {
+        self.shared.lagging.send_replace(plural);
     }
 }
 
@@ -125,6 +132,17 @@ async fn relay(shared: Arc<Shared>, request: Request) -> Result<Response> {
         shared.upstream,
         parts.uri.path_and_query().map_or("/", |path| path.as_str())
     );
+    let is_watch = parts
+        .uri
+        .query()
+        .is_some_and(|query| query.contains("watch=true"));
+    let watched = parts
+        .uri
+        .path()
+        .rsplit('/')
+        .next()
+        .filter(|_| is_watch)
+        .map(str::to_owned);
     let outgoing = shared
         .http
         .request(parts.method.clone(), target)
@@ -154,9 +172,13 @@ async fn relay(shared: Arc<Shared>, request: Request) -> Result<Response> {
     let (status, mut headers) = (reply.status(), reply.headers().clone());
     headers.remove(header::TRANSFER_ENCODING);
     let chunks = reply.bytes_stream().then(move |chunk| {
-        let shared = shared.clone();
+        let (shared, watched) = (shared.clone(), watched.clone());
         async move {
             shared.await_connection().await;
+            let mut lagging = shared.lagging.subscribe();
+            _ = lagging
+                .wait_for(|it| it.is_none() || *it != watched.as_deref())
+                .await;
             chunk
         }
     });
