@@ -335,9 +335,9 @@ async fn a_token_or_a_password_that_a_reply_repeats_goes_no_further() {
 #[tokio::test(start_paused = true)]
 async fn a_list_that_is_too_large_is_not_read_to_its_end() {
     let (script, arm) = Script::client();
-    let filler = "x".repeat(60 << 20);
+    let filler = " ".repeat(60 << 20);
     for number in 0..6 {
-        let page = format!(r#"{{"value": [1], "nextLink": "/{number}", "x": "{filler}"}}"#);
+        let page = format!(r#"{{"value": [1], "nextLink": "/{number}"}}{filler}"#);
         script.reply(200, &[], page);
     }
     let error = list(&arm).await.unwrap_err().to_string();

@@ -20,7 +20,7 @@ pub struct Settings {
     pub replan_interval: Duration,
     /// How long a new node may be kept for the pods planned for it, while other pods wait for theirs.
     /// With 0s no node is, and no pod is patched
-    #[arg(long, env, default_value = "1m", value_parser = setting::period)]
+    #[arg(long, env, default_value = "1m", value_parser = setting::wait)]
     pub reservation_limit: Duration,
     /// How long a pool pauses after a failure that no other offering would cure. It doubles with
     /// each further one, up to 32 times this

@@ -30,8 +30,8 @@ const REDACTED: &str = "<redacted>";
 /// A reply's body without the token that was sent, which a gateway's error page may repeat.
 pub fn without_token(body: Bytes, bearer: Option<&HeaderValue>) -> Bytes {
     let token = bearer.and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
-    // A shorter one is no real token, and could be an ordinary word of the reply.
-    let Some(token) = token.filter(|token| token.len() >= 16) else {
+    // A shorter one is no real token, and could be an ordinary word. A longer body is a list.
+    let Some(token) = token.filter(|token| token.len() >= 16 && body.len() <= 1 << 20) else {
         return body;
     };
     match String::from_utf8_lossy(&body) {

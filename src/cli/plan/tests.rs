@@ -102,12 +102,17 @@ fn a_list_may_hold_more_than_one_object_may() {
 
 #[test]
 fn nesting_is_limited_alike_in_yaml_and_json() {
-    let nested = |depth| format!("{}0{}", "[".repeat(depth), "]".repeat(depth));
-    for (start, end) in [("a: ", ""), (r#"{"a": "#, "}")] {
-        read(format!("{start}{}{end}", nested(63))).unwrap();
-        refused(format!("{start}{}{end}", nested(64)), "limit of 64 levels");
-        refused(format!("{start}{}{end}", nested(100_000)), "limit");
-    }
+    let test = || {
+        let nested = |depth| format!("{}0{}", "[".repeat(depth), "]".repeat(depth));
+        for (start, end) in [("a: ", ""), (r#"{"a": "#, "}")] {
+            read(format!("{start}{}{end}", nested(63))).unwrap();
+            refused(format!("{start}{}{end}", nested(64)), "limit of 64 levels");
+            refused(format!("{start}{}{end}", nested(100_000)), "limit");
+        }
+    };
+    // The stack of the main thread, which the command reads on. A test's own is a quarter of that.
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    thread.spawn(test).unwrap().join().unwrap();
 }
 
 #[test]
