@@ -160,7 +160,11 @@ impl Document<'_> {
                 _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
             }),
         };
-        read.map_err(|why| {
+        read.map_err(|mut why| {
+            // Text copied from a web page has them, and they cannot be seen.
+            if let Some(at) = self.text.lines().position(|line| line.contains('\u{a0}')) {
+                why += &format!("; line {} has a no-break space", at + 1);
+            }
             let in_file = || anyhow!("{}: {}", self.name, self.with_lines_of_file(&why));
             reading.stopped.unwrap_or_else(in_file)
         })

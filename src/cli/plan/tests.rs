@@ -51,6 +51,7 @@ fn encodings_line_ends_and_markers_change_nothing() {
         format!("{p} # one\n--- {q}"),
         format!("[{p}, {q},]"),
         format!("{p}{q}"),
+        both.replace("spec:", "spec:\n  priority: 5.0"),
         serde_saphyr::to_string(&sorted).unwrap(),
         sorted.to_string(),
     ];
@@ -77,6 +78,10 @@ fn what_would_lose_an_object_is_refused() {
 fn lines_are_those_of_the_file_in_every_document() {
     refused(format!("{POD}---\na: b\n c: d: e"), "line 9");
     refused(format!("{POD}---\n{{\n\"a\": 1 2 ]"), "line 9");
+    refused(
+        format!("{POD}---\na:\u{a0}b\nc: d"),
+        "line 8 has a no-break space",
+    );
     let bad = POD.replace("name: c", "name: 1");
     refused(
         format!("{POD}---\n\n{bad}"),
@@ -165,8 +170,9 @@ fn a_folder_of_too_many_files_is_refused() {
 
 #[test]
 fn static_pools_may_not_ask_for_nodes_without_bound() {
-    let pool = windlass_sim::manifests::pool("a", json!({"replicas": i64::MAX}));
-    let world = crate::plan::fixtures::World::new([pool]);
+    let pool = windlass_sim::manifests::pool("a", json!({}));
+    let mut world = crate::plan::fixtures::World::new([pool]);
+    Arc::make_mut(&mut world.snapshot.pools[0]).spec.replicas = Some(i64::MAX);
     let planned = plan(
         &world.snapshot,
         world.market,

@@ -8,8 +8,8 @@ use anyhow::{Context as _, Result, ensure};
 
 /// For all manifests together, and for each catalogue file.
 const MOST_BYTES: usize = 1 << 30;
-/// The buffer grows by at most this much at a time, where doubling would ask for twice the limit.
-const STEP: usize = 32 << 20;
+/// A pipe is read in parts of this size. One buffer would need twice the limit to grow up to it.
+const PART: usize = 8 << 20;
 
 /// Keeps count of how much more may be read.
 pub struct Reader {
@@ -49,30 +49,31 @@ impl Reader {
 
     /// A pipe's `stated` length is 0.
     fn bytes(&mut self, mut source: impl Read, stated: u64) -> Result<Vec<u8>> {
-        let within = |length: u64| {
-            let limit = MOST_BYTES >> 30;
-            ensure!(
-                length <= self.bytes_left as u64,
-                "the input is larger than {limit} GiB"
-            );
-            Ok(())
+        let too_large = || format!("the input is larger than {} GiB", MOST_BYTES >> 30);
+        let room = |length| {
+            let mut bytes = Vec::<u8>::new();
+            let reserved = bytes.try_reserve_exact(length).ok();
+            reserved.context("there is not enough memory to hold it")?;
+            anyhow::Ok(bytes)
         };
-        within(stated)?;
-        let (mut bytes, mut chunk) = (Vec::new(), vec![0; 1 << 16]);
+        ensure!(stated <= self.bytes_left as u64, too_large());
+        let (mut parts, length) = (Vec::<Vec<u8>>::new(), PART.max(stated as usize + 1));
         loop {
-            let count = source.read(&mut chunk)?;
-            if count == 0 {
+            let mut part = room(length)?;
+            let count = source.by_ref().take(length as u64).read_to_end(&mut part)?;
+            self.bytes_left = self.bytes_left.checked_sub(count).with_context(too_large)?;
+            if count < length && parts.is_empty() {
+                return Ok(part);
+            }
+            parts.push(part);
+            if count < length {
                 break;
             }
-            within((bytes.len() + count) as u64)?;
-            if bytes.capacity() - bytes.len() < count {
-                bytes
-                    .try_reserve_exact(bytes.len().clamp(count, STEP))
-                    .context("there is not enough memory to hold it")?;
-            }
-            bytes.extend_from_slice(&chunk[..count]);
         }
-        self.bytes_left -= bytes.len();
+        let mut bytes = room(parts.iter().map(Vec::len).sum())?;
+        for part in parts {
+            bytes.extend_from_slice(&part);
+        }
         Ok(bytes)
     }
 }
@@ -128,6 +129,12 @@ pub(super) fn decode(bytes: Vec<u8>) -> Result<(String, Option<String>)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_pipe_is_put_together_whole() {
+        let sent = b"1234567".repeat(PART / 3);
+        assert!(Reader::default().bytes(&sent[..], 0).unwrap() == sent);
+    }
 
     #[test]
     fn the_limit_is_for_all_files_together() {

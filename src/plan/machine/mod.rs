@@ -50,7 +50,7 @@ pub fn unsupported(class: &AksNodeClass, settings: &Settings) -> Vec<Unsupported
         (!labels::is_valid_value(&name)).then(|| {
             Unsupported::new(
                 "metadata.name",
-                "it becomes a node label, so can have at most 63 characters",
+                "it becomes a node label, so can have at most 63 characters, all letters, digits, - or .",
             )
         }),
         images::family(spec, None)

@@ -146,14 +146,19 @@ fn typed<T: DeserializeOwned>(object: &Value) -> Result<T, Fault> {
 }
 
 /// kubectl takes `yes`, `off` and the like for booleans. Here they are text, except in a field that
-/// turns out to want a boolean. Returns whether the fault was of that kind, and is mended.
+/// turns out to want a boolean. It also takes `5.0` for an integer. Returns whether the fault was of that kind, and is mended.
 fn respell(object: &mut Value, fault: &Fault) -> bool {
-    let Some(field) = object
-        .pointer_mut(&format!("/{}", fault.path.join("/")))
-        .filter(|_| fault.message.contains("expected a boolean"))
-    else {
+    let Some(field) = object.pointer_mut(&format!("/{}", fault.path.join("/"))) else {
         return false;
     };
+    let is_whole = |number: &f64| field.is_f64() && number.fract() == 0.0 && number.abs() < 1e15;
+    if let Some(whole) = field.as_f64().filter(is_whole) {
+        *field = Value::from(whole as i64);
+        return true;
+    }
+    if !fault.message.contains("expected a boolean") {
+        return false;
+    }
     *field = match field.as_str().map(str::to_ascii_lowercase).as_deref() {
         Some("y" | "yes" | "on") => true.into(),
         Some("n" | "no" | "off") => false.into(),
