@@ -29,12 +29,13 @@ test: tools ## Run every test, end-to-end tests included
 test-e2e: tools ## Run the end-to-end tests alone; ONLY=WORD picks some by name
 	$(CARGO) test --locked --workspace --test e2e -- --test-threads=128 $(ONLY)
 
-# These have few deadlines, so they take the time that the clusters leave.
+# The steps that only compute are niced, to take the time that the clusters leave.
 test-unit: tools ## Run all the other tests
-	nice $(CARGO) test --locked --workspace --quiet --lib --bins $(SMALL_TESTS:%=--test %)
-	nice $(CARGO) test --locked --workspace --quiet --doc
-	nice .ci/generate $(TARGET)/debug/windlass --check
+	$(CARGO) test --locked --workspace --quiet $(SMALL_TESTS:%=--test %)
+	.ci/generate $(TARGET)/debug/windlass --check
+	$(CARGO) test --locked --workspace --quiet --doc
 	GOGC=800 nice $(WINDLASS_TOOLS)/bin/promtool test rules alerts/tests.yaml
+	nice $(CARGO) test --locked --workspace --quiet --lib --bins
 
 test-reference: tools ## Run the tests that read the reference material beside the repository
 	$(CARGO) test --locked --workspace --test reference -- --skip $(LONG_SWEEP)

@@ -8,7 +8,7 @@ use crate::WINDLASS;
 
 #[tokio::test]
 async fn a_kill_after_every_third_write_of_a_create_and_a_delete_breaks_no_promise() -> Result<()> {
-    let bed = Testbed::long(WINDLASS, Scenario::brisk()).await?;
+    let bed = Testbed::long(WINDLASS, Scenario::brisk().with_few_sizes()).await?;
     let kills = crash::sweep(&bed, crash::Operation::Create, 3).await?;
     for operation in [crash::Operation::Create, crash::Operation::Delete] {
         assert!(
@@ -33,7 +33,7 @@ async fn a_short_storm_of_faults_breaks_no_promise() -> Result<()> {
 
 #[tokio::test]
 async fn a_kill_after_every_seventh_write_of_a_replacement_breaks_no_promise() -> Result<()> {
-    let bed = Testbed::long(WINDLASS, Scenario::brisk()).await?;
+    let bed = Testbed::long(WINDLASS, Scenario::brisk().with_few_sizes()).await?;
     let kills = crash::sweep(&bed, crash::Operation::Replace, 7).await?;
     assert!(kills.len() >= 3, "{kills:#?}");
     Ok(())

@@ -58,7 +58,7 @@ async fn await_metric(daemon: &Daemon, name: &str, test: impl Fn(f64) -> bool) -
 
 #[tokio::test]
 async fn nodes_come_fail_and_go_under_every_unknown() -> Result<()> {
-    let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
+    let bed = Testbed::long(WINDLASS, Scenario::brisk().with_few_sizes()).await?;
     let launch = bed.daemon().brisk().env("MACHINE_PUT_SETTLE", "1s");
     let mut daemon = launch
         .env("LAUNCH_BACKOFF", "100ms")

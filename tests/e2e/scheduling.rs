@@ -112,7 +112,7 @@ async fn generated_workloads_all_run_and_no_node_stays_empty() -> Result<()> {
     scenario.azure.timings.boot_spread = Duration::from_secs(2);
     scenario.azure.cluster.system_pool_joins = true;
     let region = scenario.azure.cluster.region.clone();
-    let bed = Testbed::with(WINDLASS, scenario).await?;
+    let bed = Testbed::long(WINDLASS, scenario).await?;
     let _daemon = bed.daemon().brisk().start().await?;
     let system = bed
         .kube

@@ -37,6 +37,13 @@ impl Scenario {
         scenario
     }
 
+    /// With only two sizes on sale, for tests that start the daemon many times: each start reads
+    /// every size and price.
+    pub fn with_few_sizes(mut self) -> Self {
+        self.azure.catalog.only = vec!["Standard_D2s_v5".into(), "Standard_D4s_v5".into()];
+        self
+    }
+
     /// Reads a YAML or JSON file.
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {

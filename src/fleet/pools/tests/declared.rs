@@ -302,6 +302,10 @@ fn random_edit(spec: &mut Value, random: &mut StdRng) {
 async fn every_chain_of_edits_converges_and_then_nothing_is_written() {
     for seed in 0..8 {
         let (mut random, mut rig) = (StdRng::seed_from_u64(seed), Rig::start(&[], &[]).await);
+        // Long enough for an edit or a restart to meet a running operation, with little polling.
+        rig.azure.set_timings(|it| {
+            (it.boot, it.delete) = (Duration::from_secs(20), Duration::from_secs(10))
+        });
         let mut spec = match seed % 2 {
             0 => {
                 json!({"type": "VirtualMachineScaleSets", "sku": D4, "availabilityZones": ["3", "1"], "kubeletConfig": {"podMaxPids": 100}})
