@@ -1,5 +1,6 @@
 //! Drift, consolidation, evictions and the takeover, each once and with short timers.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -325,15 +326,28 @@ async fn evicted_lost_and_expired_nodes_go_whatever_the_budget() -> Result<()> {
     machines[..5]
         .iter()
         .try_for_each(|machine| bed.azure.evict(&machine.name))?;
-    let going = bed.kube.await_count("pods", 5, Object::is_deleting).await?;
-    bed.kube
-        .await_count("nodes", 5, |node| node.has_taint("karpenter.sh/disrupted"))
-        .await?;
-    assert!(
-        going
-            .iter()
-            .all(|pod| pod["metadata"]["deletionGracePeriodSeconds"] == 5)
-    );
+    // The first may have stopped, which sets its grace to 0, before the last is seen to go.
+    let (mut graceful, mut tainted) = (HashSet::new(), HashSet::new());
+    wait::until(
+        "five tainted nodes whose pods get their grace",
+        async || {
+            let (pods, nodes) = (bed.kube.list("pods").await?, bed.kube.list("nodes").await?);
+            let going = pods
+                .iter()
+                .filter(|pod| pod["metadata"]["deletionGracePeriodSeconds"] == 5);
+            graceful.extend(going.map(|pod| pod.name().to_owned()));
+            let marked = nodes
+                .iter()
+                .filter(|node| node.has_taint("karpenter.sh/disrupted"));
+            tainted.extend(marked.map(|node| node.name().to_owned()));
+            ensure!(
+                [graceful.len(), tainted.len()] == [5; 2],
+                "{graceful:?} on {tainted:?}"
+            );
+            Ok(())
+        },
+    )
+    .await?;
     bed.kube.await_gone("nodeclaims", &machines[4].name).await?;
     bed.await_running("web", 10).await?;
     bed.await_claims(10).await?;
