@@ -126,12 +126,10 @@ mod tests {
     #[test]
     fn a_pool_of_more_nodes_than_aks_allows_launches_none() {
         for (replicas, sound) in [(5000, true), (5001, false), (i64::MAX, false)] {
-            let world = World::new([windlass_sim::manifests::pool(
-                "p",
-                json!({"replicas": replicas}),
-            )]);
+            let world = World::new([windlass_sim::manifests::pool("p", json!({"replicas": 1}))]);
             let (snapshot, options) = (&world.snapshot, Options::default());
-            let pool = &snapshot.pools[0];
+            let pool = &mut crate::api::NodePool::clone(&snapshot.pools[0]);
+            pool.spec.replicas = Some(replicas);
             let (launches, why) =
                 launches_for(pool, 2, snapshot, &world.market, &options, world.now);
             assert_eq!(
