@@ -135,7 +135,7 @@ async fn generated_workloads_all_run_and_no_node_stays_empty() -> Result<()> {
             .await
             .with_context(|| format!("seed {seed}"))?;
         println!(
-            "seed {seed}: {nodes} nodes, {late} in a later round, {} empty",
+            "seed {seed}: {nodes} nodes, {late} after the first joined, {} empty",
             empty.len()
         );
         bought += nodes;
@@ -144,7 +144,7 @@ async fn generated_workloads_all_run_and_no_node_stays_empty() -> Result<()> {
         clear(&bed, &case).await?;
     }
     println!(
-        "{bought} nodes, {bought_late} in a later round, {} empty",
+        "{bought} nodes, {bought_late} after the first joined, {} empty",
         wasted.len()
     );
     ensure!(
