@@ -1,5 +1,7 @@
 //! The endpoints of the cloud in use.
 
+use std::path::Path;
+
 use serde::Deserialize;
 use url::Url;
 
@@ -33,30 +35,12 @@ impl Cloud {
             .filter(|path| !path.as_os_str().is_empty());
         let mut cloud = match (
             &settings.azure_resource_manager_endpoint,
-            file,
-            given(&settings.arm_cloud),
+            file.map(|path| Self::described(path)).transpose()?,
+            given(&settings.arm_cloud).map(Self::named).transpose()?,
         ) {
-            (None, None, name) => Self::named(name.unwrap_or("AzurePublicCloud"))?,
+            (None, None, None) => Self::named("AzurePublicCloud")?,
             (Some(endpoint), None, None) => Self::custom(endpoint.clone(), None),
-            (None, Some(path), None) => {
-                let read = std::fs::read(path).map_err(|error| error.to_string());
-                let file: Environment = read
-                    .and_then(|bytes| {
-                        serde_json::from_slice(&bytes).map_err(|error| error.to_string())
-                    })
-                    .map_err(|why| {
-                        SettingsError(format!(
-                            "AZURE_ENVIRONMENT_FILEPATH {}: {why}",
-                            path.display()
-                        ))
-                    })?;
-                let cloud =
-                    Self::custom(file.resource_manager_endpoint, given(&file.token_audience));
-                Self {
-                    authority: file.active_directory_endpoint,
-                    ..cloud
-                }
-            }
+            (None, Some(cloud), None) | (None, None, Some(cloud)) => cloud,
             _ => {
                 return Err(SettingsError(
                     "set only one of ARM_CLOUD, AZURE_ENVIRONMENT_FILEPATH and AZURE_RESOURCE_MANAGER_ENDPOINT".into(),
@@ -107,6 +91,23 @@ impl Cloud {
             metadata: None,
             prices: None,
         }
+    }
+
+    fn described(path: &Path) -> Result<Self, SettingsError> {
+        let read = std::fs::read(path).map_err(|error| error.to_string());
+        let file: Environment = read
+            .and_then(|bytes| serde_json::from_slice(&bytes).map_err(|error| error.to_string()))
+            .map_err(|why| {
+                SettingsError(format!(
+                    "AZURE_ENVIRONMENT_FILEPATH {}: {why}",
+                    path.display()
+                ))
+            })?;
+        let cloud = Self::custom(file.resource_manager_endpoint, given(&file.token_audience));
+        Ok(Self {
+            authority: file.active_directory_endpoint,
+            ..cloud
+        })
     }
 
     fn named(name: &str) -> Result<Self, SettingsError> {

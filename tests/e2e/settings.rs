@@ -18,7 +18,7 @@ const CLUSTER: &str =
 const GOT_THROUGH: &str = "finding the cluster";
 
 /// Each stands in a message that says what is accepted, or why a file is of no use.
-const GUIDANCE: [&str; 11] = [
+const GUIDANCE: [&str; 12] = [
     "expected ",
     "possible values: ",
     "is not of the form ",
@@ -28,6 +28,7 @@ const GUIDANCE: [&str; 11] = [
     "not a boolean",
     "a value is required",
     "set AZURE_CLUSTER_ID",
+    "no Azure credential: set",
     " needs ",
     "(os error ",
 ];
@@ -197,7 +198,7 @@ fn a_bad_setting_stops_start_up_with_its_name_and_what_is_accepted() {
                         && !said.contains(GOT_THROUGH)
                 };
                 if !right || said.contains('\u{1b}') {
-                    wrong.push(format!("{variable}={value:.20?}: {said:?}"));
+                    wrong.push(format!("{variable}={value:?}: {said:?}"));
                 }
                 tried += 1;
             }
