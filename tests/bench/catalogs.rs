@@ -8,6 +8,10 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use windlass::harness::planning::{CapacityType, Catalog, Size, Zone, files};
 
+/// As in the daemon.
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 #[derive(clap::Args)]
 #[group(id = "catalogs")]
 pub struct Args {

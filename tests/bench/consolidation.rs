@@ -27,6 +27,12 @@ struct Args {
     /// How many pods each settling run starts with
     #[arg(long, value_delimiter = ',', default_value = "200,2000,10000")]
     pods: Vec<usize>,
+    /// Picks the workloads of the settling runs, and the pods that are taken away
+    #[arg(long, default_value = "7")]
+    seed: u64,
+    /// Leave out the timing of a pass
+    #[arg(long)]
+    bills_only: bool,
 }
 
 fn main_pool(budget: &str, also: Value) -> Value {
@@ -122,8 +128,8 @@ fn pass(mut world: World, millicores: i64, sizes: &Value, budget: &str) -> Resul
 }
 
 /// Plans for 40 workloads, takes all but a share of their pods away at random, and lets it settle.
-fn settle(catalog: &Catalog, pods: usize, kept: f64) -> Result<[String; 8]> {
-    let mut rng = StdRng::seed_from_u64(7);
+fn settle(catalog: &Catalog, pods: usize, kept: f64, seed: u64) -> Result<[String; 8]> {
+    let mut rng = StdRng::seed_from_u64(seed);
     let mut world = World::selling(
         catalog.clone(),
         [class("default", json!({})), main_pool("10%", json!([]))],
@@ -203,7 +209,7 @@ fn main() -> Result<()> {
     ]);
     let mut catalogs = args.catalogs.all()?;
     catalogs.retain(|(name, _)| *name != "linear");
-    for &(name, ref catalog) in &catalogs {
+    for &(name, ref catalog) in catalogs.iter().filter(|_| !args.bills_only) {
         let eight = eight_cores();
         let any = json!([]);
         for spread in [false, true] {
@@ -229,7 +235,9 @@ fn main() -> Result<()> {
             }
         }
     }
-    println!("One pass over 1,000 nodes and 10,000 pods\n{passes}\n");
+    if !args.bills_only {
+        println!("One pass over 1,000 nodes and 10,000 pods\n{passes}\n");
+    }
     for &(name, ref catalog) in &catalogs {
         for (&pods, kept) in args
             .pods
@@ -244,7 +252,7 @@ fn main() -> Result<()> {
                 ]
                 .into_iter()
                 .chain(
-                    settle(catalog, pods, kept)
+                    settle(catalog, pods, kept, args.seed)
                         .with_context(|| format!("{name}, {pods} pods, {kept} kept"))?,
                 ),
             );

@@ -103,6 +103,8 @@ struct Assigner<'p, 'a> {
     allowance: FnvHashMap<Step, u32>,
     tallies: Tallies,
     wants: Wants,
+    /// Each open host's CPU and memory at the start, side by side so that a search runs through them fast.
+    room: Vec<(i64, i64)>,
     taken: FnvHashMap<usize, Taken<'a>>,
     /// Whether a counter has a pod on an existing node, for those asked about or added to.
     inhabited: FnvHashMap<Counter, bool>,
@@ -119,6 +121,12 @@ pub fn assign<'a>(
     hindsight: Hindsight,
 ) -> Assignment<'a> {
     let mut assigner = Assigner {
+        room: (planner.hosts.all.iter().zip(&scope.open))
+            .map(|(host, open)| match open {
+                true => (host.free.cpu, host.free.memory),
+                false => (0, 0),
+            })
+            .collect(),
         hosts: Rc::clone(&planner.hosts),
         groups: Rc::clone(&planner.groups),
         planner,

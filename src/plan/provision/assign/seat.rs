@@ -26,7 +26,10 @@ impl<'a> Assigner<'_, 'a> {
                 }
             }
         }
-        while attempt.next_host < self.hosts.all.len() {
+        let Resources { cpu, memory, .. } = self.groups.all[attempt.step.0].shape.requests;
+        let roomy = |room: &(i64, i64)| (cpu <= room.0.max(0)) & (memory <= room.1.max(0));
+        while let Some(passed) = self.room[attempt.next_host..].iter().position(roomy) {
+            attempt.next_host += passed;
             let host = attempt.next_host;
             if self.has_room(attempt.step.0, &attempt.stage, host) {
                 let domains = domains(&attempt.stage, host);
@@ -44,6 +47,7 @@ impl<'a> Assigner<'_, 'a> {
             }
             attempt.next_host += 1;
         }
+        attempt.next_host = self.room.len();
         None
     }
 
