@@ -285,11 +285,6 @@ impl<'a> Member<'a> {
         &self.node.allocatable - &asked
     }
 
-    /// Whether enough is unused for several smaller nodes to stand a chance against it.
-    pub fn has_slack(&self) -> bool {
-        self.utilization() < 0.85
-    }
-
     /// When time alone may lift one of its holds.
     pub fn timers(&self) -> impl Iterator<Item = Timestamp> {
         let protections = self.pods.iter().filter_map(|pod| match pod.do_not_disrupt {

@@ -16,7 +16,7 @@ use crate::plan::provision::{Launch, Market, Options, Plan, Strategy, Trial, Wha
 use crate::plan::requirements::Requirements;
 
 /// The share that must be saved when several nodes are bought, or when a price is only an estimate.
-const SEVERAL_MARGIN: f64 = 0.05;
+const SEVERAL_MARGIN: f64 = 0.08;
 const ESTIMATE_MARGIN: f64 = 0.3;
 /// How many single nodes one search tries to split into several. It is the dearest kind of trial.
 const MOST_SPLITS: usize = 100;
@@ -168,8 +168,9 @@ impl<'t, 'a> Trials<'t, 'a> {
             Err(hold) if hold.reason == Why::NothingCheaper => hold,
             settled => return settled,
         };
-        if let [single] = group {
-            if !single.has_slack() || self.splits == MOST_SPLITS {
+        // Even a full node may be the wrong shape for its pods.
+        if group.len() == 1 {
+            if self.splits == MOST_SPLITS {
                 return Err(hold);
             }
             self.splits += 1;
