@@ -75,6 +75,10 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         .cluster()?
         .pool(&settings.fleet.aks_machines_pool_name)
         .context("AKS_MACHINES_POOL_NAME")?;
+    telemetry::identify_cluster(
+        machines_pool.cluster().name(),
+        settings.fleet.location.as_deref(),
+    );
     let clients = kubernetes::connect(&settings.kubernetes, open).await?;
 
     let mut tasks = Tasks::default();

@@ -189,7 +189,6 @@ async fn control(
         "in charge of agent pools"
     );
     if !parts.enable_machines {
-        telemetry::identify_cluster(home.name(), None);
         telemetry::process::leading(true);
     }
     let ledger = serves.then(|| {

@@ -128,6 +128,8 @@ async fn a_trace_is_whole_across_a_restart_and_a_dead_collector_costs_only_a_cou
         format!("{}/v1/traces", collector.http_url()),
     );
     daemon.set_env("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/protobuf");
+    // A trace may end before the new process has read the region from Azure.
+    daemon.set_env("LOCATION", "westus2");
     daemon.set_env("POD_NAME", "second");
     // Quiet logs must not mean no traces.
     daemon.set_env("RUST_LOG", "warn");
