@@ -33,7 +33,7 @@ test-e2e: tools ## Run the end-to-end tests alone; ONLY=WORD picks some by name
 test-unit: tools ## Run all the other tests
 	$(CARGO) test --locked --workspace --quiet $(SMALL_TESTS:%=--test %)
 	.ci/generate $(TARGET)/debug/windlass --check
-	$(CARGO) test --locked --workspace --quiet --doc
+	MAKEFLAGS= $(CARGO) test --locked --workspace --quiet --doc
 	GOGC=800 nice $(WINDLASS_TOOLS)/bin/promtool test rules alerts/tests.yaml
 	nice $(CARGO) test --locked --workspace --quiet --lib --bins
 

@@ -29,7 +29,11 @@ async fn on_published_crds(scenario: Scenario) -> Result<Testbed> {
 }
 
 async fn run_users_manifests(bed: Testbed) -> Result<()> {
-    let _daemon = bed.daemon().start().await?;
+    let _daemon = bed
+        .daemon()
+        .env("DISABLE_LEADER_ELECTION", true)
+        .start()
+        .await?;
     for old in ["general-purpose", "multi-arch", "system-surge"] {
         let refusal = bed
             .kube

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Output;
+use super::{NO_LEASE, Output};
 use crate::azure::{Step, Timings};
 use crate::harness::Binary;
 use crate::manifests::{class, deployment, pdb, pool};
@@ -59,6 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
     let daemon = bed
         .daemon()
         .uncharted()
+        .env(NO_LEASE, true)
         .env("IMAGE_REFRESH_INTERVAL", "30s")
         .start()
         .await?;

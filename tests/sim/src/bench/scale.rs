@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, interval, sleep};
 
 use super::meter::{Usage, attended, verdict};
-use super::{Output, await_fleet, weighty};
+use super::{NO_LEASE, Output, await_fleet, weighty};
 use crate::azure::Timings;
 use crate::harness::Binary;
 use crate::manifests::{class, deployment, on_demand, pool};
@@ -41,6 +41,9 @@ pub struct Args {
     /// How long the rest, and then the turnover, are watched
     #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
     watch: Duration,
+    /// Run the daemon without a Lease, which it may lose when the API server is short of cores
+    #[arg(long)]
+    no_lease: bool,
     /// A table for people, or JSON for scripts
     #[arg(short, long, default_value = "table")]
     output: Output,
@@ -75,7 +78,8 @@ pub async fn run(args: Args) -> Result<()> {
         ..Timings::recorded()
     };
     let bed = Testbed::with(args.binary.path()?, scenario).await?;
-    let mut daemon = bed.daemon().unproxied().start().await?;
+    let daemon = bed.daemon().unproxied().env(NO_LEASE, args.no_lease);
+    let mut daemon = daemon.start().await?;
     let cluster = attended(&daemon, Cluster::build(&bed, &daemon, &args)).await?;
     let built = Usage::of(&daemon)?;
     let rest_cpu_percent = cluster.watch(&daemon, args.watch, false).await?;

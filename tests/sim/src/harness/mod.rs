@@ -337,7 +337,7 @@ impl Testbed {
             .name()
             .unwrap_or("main")
             .replace("::", "-");
-        let kept = match self.binary.with_file_name("deps").is_dir() {
+        let kept = match self.binary.with_file_name(".cargo-lock").exists() {
             true => self.binary.with_file_name("test-logs").join(test),
             false => TempDir::with_prefix("windlass-logs-")?.keep(),
         };

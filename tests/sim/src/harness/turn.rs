@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A test mostly waits for timers, so several share a core.
-const WORLDS_PER_CORE: usize = 4;
+const WORLDS_PER_CORE: usize = 3;
 const KIB_PER_WORLD: usize = 1 << 20;
 
 static WORLDS: LazyLock<Semaphore> = LazyLock::new(|| {

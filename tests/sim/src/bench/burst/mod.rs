@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use self::report::{Calls, Down, Figures, Rest, Up};
-use super::{Output, await_fleet};
+use super::{NO_LEASE, Output, await_fleet};
 use crate::azure::{Fault, FaultKind, Operation, Step, Timings};
 use crate::harness::Binary;
 use crate::manifests::{class, on_demand, pod, pool};
@@ -53,6 +53,9 @@ pub struct Args {
     /// How long the settled fleet is watched [default: 2 minutes, or 15 s for each 50 nodes]
     #[arg(long, value_parser = humantime::parse_duration)]
     rest: Option<Duration>,
+    /// Run the daemon without a Lease, which it may lose when the API server is short of cores
+    #[arg(long)]
+    no_lease: bool,
     /// Parts to leave out
     #[arg(long, value_delimiter = ',')]
     skip: Vec<Part>,
@@ -96,7 +99,8 @@ pub async fn run(args: Args) -> Result<()> {
     scenario.azure.throttles.neighbour = args.neighbour;
 
     let bed = Testbed::with(args.binary.path()?, scenario.clone()).await?;
-    let daemon = bed.daemon().uncharted().start().await?;
+    let daemon = bed.daemon().uncharted();
+    let daemon = daemon.env(NO_LEASE, args.no_lease).start().await?;
     bed.apply([class("default", json!({}))]).await?;
     let mut bench = Bench {
         bed: &bed,
