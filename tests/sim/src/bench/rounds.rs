@@ -41,6 +41,7 @@ pub struct Args {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Round {
+    nodes: usize,
     sizes: usize,
     series_when_full: usize,
     series_at_end: usize,
@@ -56,11 +57,7 @@ pub async fn run(args: Args) -> Result<()> {
     scenario.azure.catalog.successors = 7;
     let bed = Testbed::with(args.binary.path()?, scenario).await?;
     let daemon = bed.daemon().brisk().unproxied();
-    let daemon = daemon.env("KARPENTER_METRICS", true);
-    // The pods of a round are planned together, as they would be on a faster control plane.
-    let daemon = daemon.env("BATCH_IDLE_DURATION", "2s");
-    let daemon = daemon.env("BATCH_MAX_DURATION", "2m");
-    let daemon = daemon.env("REPLAN_INTERVAL", "2m").start().await?;
+    let daemon = daemon.env("KARPENTER_METRICS", true).start().await?;
     let any_size = json!({"template": {"spec": {"requirements": []}}});
     bed.apply([class("default", json!({}))]).await?;
     bed.apply(POOLS.map(|name| pool(name, any_size.clone())))
@@ -74,7 +71,7 @@ pub async fn run(args: Args) -> Result<()> {
         rounds.push(round);
     }
     match args.output {
-        Output::Table => println!("{}", table(&rounds, args.nodes)),
+        Output::Table => println!("{}", table(&rounds)),
         Output::Json => println!("{}", serde_json::to_string_pretty(&rounds)?),
     }
     bed.audit().await
@@ -97,16 +94,18 @@ fn deployments(nodes: usize) -> impl Iterator<Item = Value> {
 
 async fn round(bed: &Testbed, daemon: &Daemon, nodes: usize) -> Result<Round> {
     bed.apply(deployments(nodes)).await?;
-    await_fleet(bed, daemon, nodes, PATIENCE).await?;
-    let full = await_series(daemon, nodes).await?;
+    let full = await_series(bed, daemon, nodes * usize::from(PODS_PER_NODE)).await?;
+    // Pods that are planned in several passes may take more nodes than they need.
+    let nodes = bed.azure.machines().len();
     bed.apply(deployments(0)).await?;
     await_fleet(bed, daemon, 0, PATIENCE).await?;
-    let empty = await_series(daemon, 0).await?;
+    let empty = await_series(bed, daemon, 0).await?;
     sleep(PAUSE).await;
     let prices = "karpenter_cloudprovider_instance_type_offering_price_estimate";
     let offerings = empty.series(prices, &[]).into_iter();
     let sizes = offerings.map(|offering| offering.labels.get("instance_type"));
     Ok(Round {
+        nodes,
         sizes: sizes.unique().count(),
         series_when_full: full.samples.len(),
         series_at_end: empty.samples.len(),
@@ -114,8 +113,8 @@ async fn round(bed: &Testbed, daemon: &Daemon, nodes: usize) -> Result<Round> {
     })
 }
 
-/// Waits until the daemon has series for this many nodes and their running pods, and for no others.
-async fn await_series(daemon: &Daemon, nodes: usize) -> Result<Metrics> {
+/// Waits until the daemon has series for this many running pods and for each machine, and no others.
+async fn await_series(bed: &Testbed, daemon: &Daemon, pods: usize) -> Result<Metrics> {
     wait::until_within(PATIENCE, "the series of pods and nodes", async || {
         let scrape = daemon.metrics().await?;
         let count = |name, labels: &[_]| scrape.series(name, labels).len();
@@ -124,33 +123,39 @@ async fn await_series(daemon: &Daemon, nodes: usize) -> Result<Metrics> {
             count("karpenter_pods_state", &[]),
             count("karpenter_pods_state", &[("phase", "Running")]),
         ];
-        let pods = nodes * usize::from(PODS_PER_NODE);
+        let nodes = bed.azure.machines().len();
         ensure!(found == [nodes, pods, pods], "there are {found:?}");
         Ok(scrape)
     })
     .await
 }
 
-fn table(rounds: &[Round], nodes: u16) -> String {
+fn table(rounds: &[Round]) -> String {
     let [first, .., last] = rounds else {
         return String::new();
     };
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header([
         "round",
+        "nodes",
         "series, full",
         "series, end",
         "MiB, end",
     ]);
     for (number, round) in (1..).zip(rounds) {
-        let counts = [number, round.series_when_full, round.series_at_end];
+        let counts = [
+            number,
+            round.nodes,
+            round.series_when_full,
+            round.series_at_end,
+        ];
         let mib = format!("{:.1}", round.at_end.resident_mib);
         table.add_row(counts.iter().map(usize::to_string).chain([mib]));
     }
     let peak = last.at_end.peak_mib;
     let growth = 100.0 * (last.at_end.resident_mib / first.at_end.resident_mib - 1.0);
     format!(
-        "Simulated Azure: {nodes} nodes a round, chosen from {} sizes\n\n{table}\n\n\
+        "Simulated Azure: three pools and {} sizes\n\n{table}\n\n\
          Peak memory: {peak:.1} MiB (target {})\n\
          From the first round's end to the last's: {growth:+.1}% (target {})",
         last.sizes,
