@@ -40,7 +40,7 @@ test-unit: tools ## Run all the other tests
 test-reference: tools ## Run the tests that read the reference material beside the repository
 	$(CARGO) test --locked --workspace --test reference -- --skip $(LONG_SWEEP)
 
-test-replacement: tools ## Kill the daemon after every write of a replacement; half a minute each
+test-replacement: tools ## Kill the daemon after every write of a replacement, on five clusters
 	$(CARGO) test --locked --workspace --test reference -- $(LONG_SWEEP)
 
 test-autoscaler: ## Run the cluster-autoscaler binary named by CLUSTER_AUTOSCALER against windlass

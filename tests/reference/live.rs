@@ -78,9 +78,14 @@ async fn users_manifests_run_unchanged_on_the_published_crds() -> Result<()> {
     run_users_manifests(on_published_crds(Scenario::default()).await?).await
 }
 
-async fn sweep(operation: crash::Operation) -> Result<()> {
-    let bed = on_published_crds(Scenario::brisk()).await?;
-    let kills = crash::sweep(&bed, operation, 1).await?;
+/// Shares the writes out among this many clusters.
+async fn sweep(operation: crash::Operation, parts: usize) -> Result<()> {
+    let sweeps = (1..=parts).map(async |part| {
+        let bed = on_published_crds(Scenario::brisk()).await?;
+        crash::sweep_part(&bed, operation, part, parts).await
+    });
+    let kills = futures::future::try_join_all(sweeps).await?;
+    let kills: Vec<_> = kills.into_iter().flatten().collect();
     kills.iter().for_each(|kill| println!("{kill:?}"));
     for write in crash::LANDMARKS {
         assert!(
@@ -93,17 +98,17 @@ async fn sweep(operation: crash::Operation) -> Result<()> {
 
 #[tokio::test]
 async fn a_kill_after_any_write_of_a_create_or_a_delete_breaks_no_promise() -> Result<()> {
-    sweep(crash::Operation::Create).await
+    sweep(crash::Operation::Create, 1).await
 }
 
 #[tokio::test]
 async fn a_kill_after_any_write_of_a_failed_create_breaks_no_promise() -> Result<()> {
-    sweep(crash::Operation::FailedCreate).await
+    sweep(crash::Operation::FailedCreate, 1).await
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_kill_after_any_write_of_a_replacement_breaks_no_promise() -> Result<()> {
-    sweep(crash::Operation::Replace).await
+    sweep(crash::Operation::Replace, 5).await
 }
 
 #[tokio::test]

@@ -54,6 +54,26 @@ struct Sweep<'a> {
 /// Tries N = 1, 1 + `stride`, … until the operation ends before the Nth write. Each create is
 /// followed by a delete, which is swept as well. `bed` must be brisk and empty.
 pub async fn sweep(bed: &Testbed, create: Operation, stride: usize) -> Result<Vec<Kill>> {
+    sweep_from(bed, create, 1, stride, stride == 1).await
+}
+
+/// One of `parts` sweeps, numbered from 1, that between them try every N.
+pub async fn sweep_part(
+    bed: &Testbed,
+    create: Operation,
+    part: usize,
+    parts: usize,
+) -> Result<Vec<Kill>> {
+    sweep_from(bed, create, part, parts, part == parts).await
+}
+
+async fn sweep_from(
+    bed: &Testbed,
+    create: Operation,
+    mut n: usize,
+    stride: usize,
+    landmarks: bool,
+) -> Result<Vec<Kill>> {
     let daemon = bed.daemon().brisk().start().await?;
     let mut sweep = Sweep {
         bed,
@@ -81,7 +101,6 @@ pub async fn sweep(bed: &Testbed, create: Operation, stride: usize) -> Result<Ve
         bed.await_running("work", 1).await?;
         bed.await_claims(1).await?;
     }
-    let mut n = 1;
     while sweep.round(create, n).await? {
         n += stride;
         ensure!(
@@ -90,7 +109,7 @@ pub async fn sweep(bed: &Testbed, create: Operation, stride: usize) -> Result<Ve
         );
     }
     for landmark in LANDMARKS {
-        if stride == 1 && !sweep.kills.iter().any(|kill| kill.write.contains(landmark)) {
+        if landmarks && !sweep.kills.iter().any(|kill| kill.write.contains(landmark)) {
             sweep.aim = Some(landmark);
             n += 1;
             sweep.round(create, n).await?;
