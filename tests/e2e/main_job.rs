@@ -11,13 +11,10 @@ use windlass_sim::{Scenario, Testbed, drill};
 
 use crate::WINDLASS;
 
-/// These tests saturate the API server, and on a small machine that can cost the daemon its Lease.
-const NO_LEASE: &str = "DISABLE_LEADER_ELECTION";
-
 #[tokio::test]
 async fn the_example_workload_scales_to_200_pods_and_back_to_nothing() -> Result<()> {
     let bed = Testbed::start(WINDLASS).await?;
-    let daemon = bed.daemon().env(NO_LEASE, true).start().await?;
+    let daemon = bed.daemon().without_lease(true).start().await?;
     bed.kube
         .apply(include_str!("../../docs/examples/pool.yaml"))
         .await?;
@@ -43,7 +40,7 @@ async fn a_static_pool_of_200_takes_at_most_ten_puts_and_then_rests() -> Result<
         },
     )
     .await?;
-    let daemon = bed.daemon().env(NO_LEASE, true).start().await?;
+    let daemon = bed.daemon().without_lease(true).start().await?;
     bed.apply([
         class("default", json!({})),
         pool("fixed", json!({"replicas": 200})),

@@ -29,11 +29,7 @@ async fn on_published_crds(scenario: Scenario) -> Result<Testbed> {
 }
 
 async fn run_users_manifests(bed: Testbed) -> Result<()> {
-    let _daemon = bed
-        .daemon()
-        .env("DISABLE_LEADER_ELECTION", true)
-        .start()
-        .await?;
+    let _daemon = bed.daemon().without_lease(true).start().await?;
     for old in ["general-purpose", "multi-arch", "system-surge"] {
         let refusal = bed
             .kube

@@ -44,6 +44,19 @@ impl Scenario {
         self
     }
 
+    /// For benchmarks: thousands of nodes, at Azure's recorded pace but for the time to `boot`.
+    pub(crate) fn large(boot: Duration) -> Self {
+        let mut scenario = Self {
+            kubernetes: Kubernetes::large(),
+            ..Self::default()
+        };
+        scenario.azure.timings = azure::Timings {
+            boot,
+            ..azure::Timings::recorded()
+        };
+        scenario
+    }
+
     /// Reads a YAML or JSON file.
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {

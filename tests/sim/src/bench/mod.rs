@@ -12,8 +12,6 @@ use anyhow::Result;
 
 use self::fleet::await_fleet;
 
-const NO_LEASE: &str = "DISABLE_LEADER_ELECTION";
-
 #[derive(clap::Subcommand)]
 pub enum Bench {
     /// Calls and times for a fleet that is created at once, rests, is adopted and is removed

@@ -7,11 +7,10 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{NO_LEASE, Output};
-use crate::azure::{Step, Timings};
+use super::Output;
+use crate::azure::Step;
 use crate::harness::Binary;
 use crate::manifests::{class, deployment, pdb, pool};
-use crate::scenario::Kubernetes;
 use crate::{Object, Scenario, Testbed, wait};
 
 const IMAGE: &str = "209901.01.0";
@@ -47,19 +46,12 @@ struct Figures {
 
 pub async fn run(args: Args) -> Result<()> {
     let nodes = usize::from(args.nodes);
-    let mut scenario = Scenario {
-        kubernetes: Kubernetes::large(),
-        ..Scenario::default()
-    };
-    scenario.azure.timings = Timings {
-        boot: args.boot,
-        ..Timings::recorded()
-    };
+    let scenario = Scenario::large(args.boot);
     let bed = Testbed::with(args.binary.path()?, scenario).await?;
     let daemon = bed
         .daemon()
         .uncharted()
-        .env(NO_LEASE, true)
+        .without_lease(true)
         .env("IMAGE_REFRESH_INTERVAL", "30s")
         .start()
         .await?;

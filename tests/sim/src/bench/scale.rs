@@ -14,11 +14,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, interval, sleep};
 
 use super::meter::{Usage, attended, verdict};
-use super::{NO_LEASE, Output, await_fleet, weighty};
-use crate::azure::Timings;
+use super::{Output, await_fleet, weighty};
 use crate::harness::Binary;
 use crate::manifests::{class, deployment, on_demand, pool};
-use crate::scenario::Kubernetes;
 use crate::{Daemon, Object, Scenario, Testbed, wait};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -69,16 +67,9 @@ struct Figures {
 
 pub async fn run(args: Args) -> Result<()> {
     let nodes = usize::from(args.nodes);
-    let mut scenario = Scenario {
-        kubernetes: Kubernetes::large(),
-        ..Scenario::default()
-    };
-    scenario.azure.timings = Timings {
-        boot: Duration::from_secs(20),
-        ..Timings::recorded()
-    };
+    let scenario = Scenario::large(Duration::from_secs(20));
     let bed = Testbed::with(args.binary.path()?, scenario).await?;
-    let daemon = bed.daemon().unproxied().env(NO_LEASE, args.no_lease);
+    let daemon = bed.daemon().unproxied().without_lease(args.no_lease);
     let mut daemon = daemon.start().await?;
     let cluster = attended(&daemon, Cluster::build(&bed, &daemon, &args)).await?;
     let built = Usage::of(&daemon)?;

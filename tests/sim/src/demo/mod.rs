@@ -52,10 +52,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn show(bed: &Testbed, args: &Args) -> Result<()> {
     // On a busy machine the API server can stall long enough to cost the Lease, and end the daemon.
-    let daemon = bed
-        .daemon()
-        .uncharted()
-        .env("DISABLE_LEADER_ELECTION", true);
+    let daemon = bed.daemon().uncharted().without_lease(true);
     let daemon = daemon.start().await?;
     // From the start, so that the boards have the demo to show.
     let prometheus = if args.keep {

@@ -130,6 +130,11 @@ impl<'a> Launch<'a> {
         POLLS.into_iter().fold(self, Self::without_env)
     }
 
+    /// Whether to take no Lease. A run that saturates the API server of a small machine can lose one.
+    pub fn without_lease(self, without: bool) -> Self {
+        self.env(NO_ELECTION, without)
+    }
+
     pub fn without_env(mut self, key: &str) -> Self {
         self.env.insert(key.to_owned(), None);
         self

@@ -11,11 +11,10 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use self::report::{Calls, Down, Figures, Rest, Up};
-use super::{NO_LEASE, Output, await_fleet};
+use super::{Output, await_fleet};
 use crate::azure::{Fault, FaultKind, Operation, Step, Timings};
 use crate::harness::Binary;
 use crate::manifests::{class, on_demand, pod, pool};
-use crate::scenario::Kubernetes;
 use crate::{Daemon, Object, Scenario, Testbed, wait};
 
 const SIZES: [&str; 10] = [
@@ -87,20 +86,13 @@ fn share(text: &str) -> Result<f64, &'static str> {
 pub async fn run(args: Args) -> Result<()> {
     let (nodes, sizes) = (usize::from(args.nodes), usize::from(args.sizes));
     let counts: Vec<_> = (0..sizes).map(|index| (nodes + index) / sizes).collect();
-    let mut scenario = Scenario {
-        kubernetes: Kubernetes::large(),
-        ..Scenario::default()
-    };
-    scenario.azure.timings = Timings {
-        boot: args.boot,
-        ..Timings::recorded()
-    };
+    let mut scenario = Scenario::large(args.boot);
     scenario.azure.cluster.machines_pools = vec!["aksmanagedap".into()];
     scenario.azure.throttles.neighbour = args.neighbour;
 
     let bed = Testbed::with(args.binary.path()?, scenario.clone()).await?;
     let daemon = bed.daemon().uncharted();
-    let daemon = daemon.env(NO_LEASE, args.no_lease).start().await?;
+    let daemon = daemon.without_lease(args.no_lease).start().await?;
     bed.apply([class("default", json!({}))]).await?;
     let mut bench = Bench {
         bed: &bed,
