@@ -18,6 +18,7 @@ mod observability;
 mod plan;
 mod pools;
 mod removal;
+mod reservations;
 mod resources;
 mod scheduling;
 mod settings;

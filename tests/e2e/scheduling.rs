@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use serde_json::{Value, json};
-use windlass_sim::azure::{Fault, FaultKind};
 use windlass_sim::manifests::{class, deployment, pool};
 use windlass_sim::workloads::{Case, Generator};
 use windlass_sim::{Object, Scenario, Testbed, wait};
@@ -82,7 +81,7 @@ async fn run(bed: &Testbed, case: &Case) -> Result<(usize, usize, Vec<String>)> 
     Ok((claims.len(), late, empty))
 }
 
-fn is_open(node: &Value) -> bool {
+pub fn is_open(node: &Value) -> bool {
     !node["spec"]["taints"]
         .to_string()
         .contains("windlass.dev/reserved")
@@ -213,89 +212,4 @@ async fn regional_placement_is_no_fourth_zone_unless_a_pod_asks_for_it() -> Resu
         1
     );
     bed.audit().await
-}
-
-#[tokio::test]
-async fn a_node_takes_only_its_own_pods_until_the_others_have_come_or_its_time_is_up() -> Result<()>
-{
-    let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
-    bed.azure
-        .add_fault(Fault::new(FaultKind::NeverRegisters).count(1));
-    // Either pod fits either node, but not both.
-    bed.apply([
-        deployment("a", 1, "1", json!({})),
-        deployment("b", 1, "1100m", json!({})),
-    ])
-    .await?;
-    let refused = |pod: &Value| pod.text("/status/conditions/0/reason") == "Unschedulable";
-    bed.kube.await_count("pods", 2, refused).await?;
-    let _daemon = bed
-        .daemon()
-        .brisk()
-        .env("RESERVATION_LIMIT", "15s")
-        .start()
-        .await?;
-    bed.apply([class("default", json!({})), pool("small", json!({}))])
-        .await?;
-
-    let node = bed
-        .kube
-        .await_count("nodes", 1, |node: &Value| !is_open(node))
-        .await?
-        .remove(0);
-    let claim = node.text("/metadata/ownerReferences/0/name");
-    let running = bed
-        .kube
-        .await_count("pods", 1, |pod: &Value| pod.is_ready())
-        .await?;
-    ensure!(
-        running[0]["spec"]["tolerations"]
-            .to_string()
-            .contains(claim)
-    );
-    // A pod that comes later is let in as well, once it has been planned for the node.
-    bed.apply([deployment("late", 1, "100m", json!({}))])
-        .await?;
-    let late = bed.await_running("late", 1).await?;
-    ensure!(late[0]["spec"]["tolerations"].to_string().contains(claim));
-    bed.kube.await_count("nodes", 1, is_open).await?;
-
-    check_pod_policy(&bed, running[0].name()).await?;
-
-    let others = bed
-        .kube
-        .await_count("nodeclaims", 1, |other: &Value| other.name() != claim)
-        .await?;
-    bed.kube.delete("nodeclaims", others[0].name()).await?;
-    bed.kube
-        .await_count("pods", 3, |pod: &Value| pod.is_ready())
-        .await?;
-    bed.audit().await
-}
-
-/// The chart's right to patch pods reaches no further than a reservation's toleration.
-async fn check_pod_policy(bed: &Testbed, pod: &str) -> Result<()> {
-    for (path, value) in [
-        ("/spec/containers/0/image", json!("other")),
-        ("/spec/activeDeadlineSeconds", json!(1)),
-        ("/metadata/labels/app", json!("other")),
-        ("/spec/tolerations/-", json!({"operator": "Exists"})),
-    ] {
-        let request =
-            http::Request::patch(format!("/api/v1/namespaces/default/pods/{pod}?dryRun=All"))
-                .header(
-                    "Impersonate-User",
-                    "system:serviceaccount:kube-system:under-test-windlass",
-                )
-                .header("Content-Type", "application/json-patch+json")
-                .body(serde_json::to_vec(
-                    &json!([{"op": "add", "path": path, "value": value}]),
-                )?)?;
-        let answer = bed.kube.client().request_text(request).await;
-        let refusal = answer
-            .err()
-            .with_context(|| format!("{path} could be changed"))?;
-        ensure!(refusal.to_string().contains("windlass may"), "{refusal}");
-    }
-    Ok(())
 }
