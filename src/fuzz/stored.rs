@@ -1,4 +1,4 @@
-//! What windlass stores in annotations and in its ConfigMap, after someone has edited it.
+//! What windlass stores in annotations and in its ConfigMaps, after someone has edited it.
 
 use std::time::Duration;
 
@@ -10,8 +10,12 @@ use windlass_sim::manifests::{deployment, pool};
 use super::{check, damaged_json, damaged_text};
 use crate::api::record::{self, Record};
 use crate::api::{NodeClaim, Reason};
+use crate::azure::{Machine, Pool};
+use crate::plan::disruption::rig::Rig;
+use crate::plan::disruption::{Disruptor, History};
 use crate::plan::fixtures::World;
 use crate::plan::lifecycle::stage;
+use crate::plan::pool::{Nodes, Tally};
 use crate::telemetry::TraceContext;
 
 const THEN: &str = "2026-01-05T11:00:00Z";
@@ -90,5 +94,60 @@ fn what_the_config_map_says_of_offerings_loses_no_pod() {
             let launched: usize = plan.launches.iter().map(|launch| launch.pods.len()).sum();
             assert_eq!(launched + plan.unschedulable.len(), 2);
         }
+    });
+}
+
+#[test]
+fn no_history_of_moves_disturbs_a_pod_that_has_nowhere_cheaper_to_go() {
+    let consolidating = json!({"disruption": {"consolidationPolicy": "WhenEmptyOrUnderutilized"}});
+    let mut world = World::new([
+        pool("a", consolidating),
+        deployment("web", 1, "1", json!({})),
+    ]);
+    world.settle();
+    let party =
+        json!({"claim": "c", "node": "n", "pool": "a", "size": "Standard_D2s_v5", "hourly": 0.1});
+    let until = world.now + Duration::from_secs(30);
+    let sample = json!({
+        "strikes": {"default/web": {"at": THEN, "until": until, "why": "w", "pool": "a", "utilization": 0.1, "repeatedIn": "1/1/1"}},
+        "stops": {"a": {"goal": "g", "until": until, "why": "w"}},
+        "reports": [{"method": "Single", "why": "w", "decided": THEN, "leaving": [party], "arriving": [party], "pods": [["default/web-1", "n"]]}],
+    });
+    let run = |stored: Value| {
+        let history: History = serde_json::from_value(stored).ok()?;
+        let mut rig = Rig::new(world.clone());
+        rig.disruptor = Disruptor::new(history);
+        rig.run(90);
+        Some(rig.evictions)
+    };
+    assert_eq!(run(sample.clone()), Some(0));
+    check(60, damaged_json(vec![sample]), |stored| {
+        assert_eq!(run(stored).unwrap_or_default(), 0);
+    });
+}
+
+#[test]
+fn no_stored_promise_to_the_autoscaler_lets_aks_choose_a_machine_to_remove() {
+    const SIZE: &str = "standard_d2s_v5";
+    let properties = json!({"type": "VirtualMachineScaleSets", "vmSize": SIZE, "count": 2, "provisioningState": "Succeeded"});
+    let pool = Pool::from(json!({"name": "p", "properties": properties}));
+    let machine =
+        |name| json!({"name": name, "properties": {"resourceId": format!("/vms/{name}")}});
+    let machines = ["m0", "m1"].map(machine).map(Machine::from);
+    let count = |stored: Value| {
+        let mut tally = Tally::restored(serde_json::from_value(stored).ok()?);
+        let (nodes, now) = (Nodes::new(), THEN.parse().unwrap());
+        tally.observe(Some(pool.clone()), &machines, &nodes, false, None, now);
+        let instances = tally.instances("p", SIZE, &nodes).len();
+        assert_eq!(
+            tally.target(SIZE) as usize + tally.doomed().len(),
+            instances
+        );
+        Some(tally.counts(&[SIZE.into()]).served[SIZE])
+    };
+    let sample = json!({"goals": {SIZE: {"machines": 2, "tickets": [7, 8]}}, "deleting": ["m1"], "since": THEN});
+    assert_eq!(count(sample.clone()), Some(4));
+    check(300, damaged_json(vec![sample]), |stored| {
+        assert!(count(stored).is_none_or(|count| (2..=4).contains(&count)));
     });
 }
