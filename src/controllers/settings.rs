@@ -42,6 +42,9 @@ pub struct Settings {
     /// StaticCapacity (on)
     #[arg(long, env, default_value = "", hide_default_value = true)]
     pub feature_gates: super::gates::FeatureGates,
+    /// Karpenter's default spread constraints. They would change plans, so they are refused
+    #[arg(long, env, hide = true, value_parser = no_scheduler_config)]
+    scheduler_config: Option<()>,
     #[command(flatten)]
     pub classes: super::nodeclass::Settings,
     #[command(flatten)]
@@ -52,4 +55,14 @@ pub struct Settings {
     pub deadlines: plan::lifecycle::Deadlines,
     #[command(flatten)]
     pub disruption: plan::disruption::Settings,
+}
+
+fn no_scheduler_config(text: &str) -> Result<(), &'static str> {
+    match text.trim() {
+        "" | "{}" => Ok(()),
+        _ => Err(
+            "expected nothing: windlass plans only by the spread constraints that pods carry, \
+             so put these in the workloads",
+        ),
+    }
 }

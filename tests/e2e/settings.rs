@@ -213,6 +213,18 @@ fn a_bad_setting_stops_start_up_with_its_name_and_what_is_accepted() {
 }
 
 #[test]
+fn default_spread_constraints_are_refused_and_not_ignored() {
+    let (start, variable) = (Start::new(), "SCHEDULER_CONFIG");
+    let said = |value| start.run(&["run"], &with(start.around(variable), variable, value));
+    let refusal = said("podTopologySpread: {defaultConstraints: [{maxSkew: 1}]}");
+    assert!(
+        refusal.contains(variable) && !refusal.contains(GOT_THROUGH),
+        "{refusal}"
+    );
+    assert!(said("{}").contains(GOT_THROUGH));
+}
+
+#[test]
 fn no_message_or_help_shows_a_secret_or_the_password_in_a_url() {
     let start = Start::new();
     let address = start.port.address();
