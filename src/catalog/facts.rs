@@ -10,6 +10,8 @@ pub struct ClusterFacts {
     /// The ARM ID of the cluster's own subnet; `None` if AKS manages the network and no setting
     /// names it.
     pub subnet: Option<String>,
+    /// Where machines go whose class names no subnet, if not where AKS would put them.
+    pub machine_subnet: Option<String>,
     /// Whether AKS's own provisioner is on (`nodeProvisioningProfile.mode: Auto`).
     pub auto_provisioning: bool,
     /// The share of a size's nominal memory that its Node is not expected to report.
@@ -72,6 +74,7 @@ impl Default for ClusterFacts {
             node_resource_group: String::new(),
             network: NetworkProfile::default(),
             subnet: None,
+            machine_subnet: None,
             auto_provisioning: false,
             memory_overhead: Self::DEFAULT_MEMORY_OVERHEAD,
         }

@@ -186,8 +186,16 @@ impl Settings {
             }
         }
         let or = |set: &Option<String>, found| set.clone().unwrap_or(found);
+        let subnet = given(&self.vnet_subnet_id).map(String::from);
+        // A network that AKS manages shows no subnet, and takes nodes in no other than its own.
+        let is_other = |set: &String| {
+            read.subnet
+                .as_ref()
+                .is_some_and(|own| !own.eq_ignore_ascii_case(set))
+        };
         Ok(ClusterFacts {
-            subnet: given(&self.vnet_subnet_id).map(Into::into).or(read.subnet),
+            machine_subnet: subnet.clone().filter(is_other),
+            subnet: subnet.or(read.subnet),
             memory_overhead: self.vm_memory_overhead_percent,
             network: NetworkProfile {
                 plugin: or(&self.network_plugin, read.network.plugin),
@@ -196,5 +204,30 @@ impl Settings {
             },
             ..read
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn machines_are_sent_to_the_subnet_that_is_set_unless_aks_would_choose_it() {
+        let subnet = |name: &str| {
+            format!(
+                "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/v/subnets/{name}"
+            )
+        };
+        let settings: Settings =
+            crate::arm::from_flags(&["--vnet-subnet-id", &subnet("nodes")]).unwrap();
+        let beside = |own: Option<&str>| {
+            let read = ClusterFacts {
+                subnet: own.map(subnet),
+                ..ClusterFacts::default()
+            };
+            settings.facts(read).unwrap().machine_subnet
+        };
+        assert_eq!(beside(Some("system")), Some(subnet("nodes")));
+        assert_eq!([beside(Some("NODES")), beside(None)], [None, None]);
     }
 }

@@ -127,7 +127,7 @@ pub fn spec(
             "kubeletConfig": system::kubelet(spec)?,
             "artifactStreamingProfile": { "enabled": spec.streams_artifacts().then_some(true) },
         },
-        "network": { "vnetSubnetID": spec.vnet_subnet_id },
+        "network": { "vnetSubnetID": spec.vnet_subnet_id.as_ref().or(facts.machine_subnet.as_ref()) },
         "security": {
             "sshAccess": "LocalUser",
             "enableEncryptionAtHost": spec.encryption_at_host(),

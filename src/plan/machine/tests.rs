@@ -353,3 +353,28 @@ fn machines_that_differ_in_name_zone_and_tags_share_a_template() {
     assert!(a.zone != b.zone && a.tags != b.tags);
     assert_eq!(a.template, b.template);
 }
+
+#[test]
+fn a_classs_subnet_wins_over_the_settings() {
+    let facts = ClusterFacts {
+        machine_subnet: Some("set".into()),
+        ..ClusterFacts::default()
+    };
+    let sent = |fields| {
+        let (claim, size) = (claim("a", json!({}), json!({})), size("D2s_v5", 2, 8.0));
+        let offering = OfferingKey::new(&size.name, Zone(1), CapacityType::Spot);
+        let machine = spec(
+            &claim,
+            &class(fields),
+            &size,
+            &offering,
+            &facts,
+            &Settings::default(),
+        );
+        machine.unwrap().template.properties()["network"]["vnetSubnetID"].clone()
+    };
+    assert_eq!(
+        [sent(json!({})), sent(json!({"vnetSubnetID": "own"}))],
+        ["set", "own"]
+    );
+}
