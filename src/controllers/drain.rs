@@ -190,6 +190,9 @@ pub async fn release(ctx: &Context, node: &Node) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The value of the label that takes a draining Node out of load balancers.
+pub const EXCLUDED_BY: &str = "karpenter";
+
 async fn cordon(ctx: &Context, node: &Node) -> anyhow::Result<()> {
     let tainted = node.has_taint(taints::DISRUPTED);
     if tainted && node.label(labels::EXCLUDE_FROM_LOAD_BALANCERS).is_some() {
@@ -201,7 +204,7 @@ async fn cordon(ctx: &Context, node: &Node) -> anyhow::Result<()> {
         .cloned()
         .chain((!tainted).then(taints::disrupted))
         .collect_vec();
-    let labels = json!({ labels::EXCLUDE_FROM_LOAD_BALANCERS: "karpenter" });
+    let labels = json!({ labels::EXCLUDE_FROM_LOAD_BALANCERS: EXCLUDED_BY });
     ctx.patch_node(
         node,
         json!({"metadata": {"labels": labels}, "spec": {"taints": all}}),

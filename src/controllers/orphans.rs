@@ -107,7 +107,7 @@ fn tally(ctx: &Context, orphans: Vec<&Orphan>) -> bool {
     if halted && !before.halted {
         tracing::error!(
             count,
-            "many working nodes have lost their claims; restore those or raise ORPHAN_READY_LIMIT"
+            "many working nodes have lost their claims; see the runbook WindlassLeakedMachines"
         );
     }
     halted

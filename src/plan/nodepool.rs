@@ -11,7 +11,7 @@ use super::model::{Node, Pod};
 use super::provision::is_size_key;
 use super::requirements::Requirements;
 use crate::api::conditions::{self, INITIALIZED, LAUNCHED, NODE_CLASS_READY};
-use crate::api::record::Record;
+use crate::api::record::{self, Record};
 use crate::api::{
     AksNodeClass, Condition, NodeClaim, NodePool, Quantities, Reason, Resources, annotations,
     resources,
@@ -35,8 +35,14 @@ pub struct Member {
 
 /// Whether the claim counts towards its pool: it is not going, nor about to.
 pub fn counts(claim: &NodeClaim) -> bool {
-    let record = Record::read(claim.annotations());
-    !claim.is_deleting() && record.failure.is_none() && record.removal.is_none()
+    // Every pass asks this of every claim, so a record is parsed only if it may say so.
+    let text = claim.annotation(record::ANNOTATION).unwrap_or_default();
+    let is_given_up = || {
+        let record = Record::read(claim.annotations());
+        record.failure.is_some() || record.removal.is_some()
+    };
+    let suspect = text.contains("failure") || text.contains("removal");
+    !(claim.is_deleting() || (suspect && is_given_up()))
 }
 
 /// The pool's `NodeClassReady`.

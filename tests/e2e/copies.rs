@@ -8,6 +8,8 @@ use windlass_sim::{Object, Scenario, Testbed, wait};
 
 use crate::WINDLASS;
 
+const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const MACHINE: &str = "karpenter.azure.com/aks-machine-resource-id";
 const RECORD: &str = "windlass.dev/record";
 
 /// The claim as a backup of a day ago gives it back, under this name.
@@ -62,9 +64,13 @@ async fn a_copy_gets_its_own_machine_and_a_restored_claim_gets_its_old_one() -> 
     assert_eq!((bed.azure.machines().len(), made()), (2, 3));
 
     // The claim is lost and its machine is not. With no finalizer, a deletion is immediate.
-    let unowned = json!({"metadata": {"ownerReferences": null}});
-    bed.kube.patch("nodes", &node, unowned).await?;
     daemon.kill();
+    // Its Node has no owner left to follow, and is as an orphan's drain leaves it.
+    let draining = json!({
+        "metadata": {"ownerReferences": null, "labels": {EXCLUDED: "karpenter"}},
+        "spec": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]},
+    });
+    bed.kube.patch("nodes", &node, draining).await?;
     let released = json!({"metadata": {"finalizers": null}});
     bed.kube.patch("nodeclaims", "first", released).await?;
     bed.kube.delete("nodeclaims", "first").await?;
@@ -72,11 +78,52 @@ async fn a_copy_gets_its_own_machine_and_a_restored_claim_gets_its_old_one() -> 
     daemon.restart().await?;
     wait::until("the restored claim to have its Node", async || {
         ensure!(node_of("first").await? == node);
+        let node = bed.kube.get("nodes", &node).await?;
+        ensure!(node.items("/spec/taints").is_empty() && node.label(EXCLUDED).is_empty());
         Ok(())
     })
     .await?;
     bed.await_claims(2).await?;
     assert_eq!((bed.azure.machines().len(), made()), (2, 3));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_claim_from_another_cluster_gets_a_machine_here_or_is_given_up() -> Result<()> {
+    let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
+    let mut daemon = bed.daemon().brisk().start().await?;
+    bed.apply([class("default", json!({})), claim("first", json!({}))])
+        .await?;
+    let first = bed.await_claims(1).await?.remove(0);
+    let foreign = |name: &str| {
+        let mut copy = from_backup(&first, name)?;
+        let id = first
+            .annotation(MACHINE)
+            .replace("/managedClusters/", "/managedClusters/other");
+        copy["metadata"]["annotations"][MACHINE] = id.replace("/first", &format!("/{name}")).into();
+        anyhow::Ok(copy)
+    };
+    bed.apply([foreign("joined")?]).await?;
+    bed.await_claims(2).await?;
+    bed.audit().await?;
+
+    // This one's machine may still be coming in the other cluster, so its name is not forgotten.
+    let mut launching = foreign("launching")?;
+    launching["metadata"]["annotations"][RECORD] = "{}".into();
+    daemon.set_env("LAUNCH_TIMEOUT", "2s");
+    daemon.restart().await?;
+    bed.apply([launching]).await?;
+    let given_up = |claim: &Value| {
+        claim
+            .condition("InstanceTerminating")
+            .text("/message")
+            .contains("another cluster")
+    };
+    let given_up = bed.kube.await_count("nodeclaims", 1, given_up).await?;
+    assert_eq!(
+        (given_up[0].name(), bed.azure.machines().len()),
+        ("launching", 2)
+    );
     Ok(())
 }
 

@@ -29,7 +29,10 @@ impl Pass<'_> {
             return;
         };
         let own = plan::machine::name(&self.claim.name_any());
-        if !id.name().eq_ignore_ascii_case(&own) {
+        // Only a restore loses the provider ID of a claim that has had a Node.
+        let from_elsewhere = self.record.registered.is_some()
+            && id.pool().cluster() != self.ctx.machines_pool.cluster();
+        if from_elsewhere || !id.name().eq_ignore_ascii_case(&own) {
             let all = self.claim.annotations_mut();
             all.retain(|key, _| !PARTICULARS.contains(&key.as_str()));
             self.record = Record::default();

@@ -48,18 +48,30 @@ impl Pass<'_> {
         }
         let id = match self.machine_id() {
             Ok(id) => id,
-            Err(error) => {
-                self.waits(
-                    LAUNCHED,
-                    &Cause::new(Reason::CreateInstanceFailed, format!("{error:#}")),
-                );
-                return Ok(());
-            }
+            Err(error) => return self.out_of_reach(format!("{error:#}")).await,
         };
         if !prepared && !self.prepare(&id).await? {
             return Ok(());
         }
         self.follow(Some(&id)).await
+    }
+
+    /// The claim names no machine of this cluster. Without a Node it is given up in time, or pods
+    /// would wait for it for ever. With one it stays, since it is the settings that may be wrong.
+    async fn out_of_reach(&mut self, why: String) -> anyhow::Result<()> {
+        let cause = Cause::new(Reason::CreateInstanceFailed, why);
+        self.waits(LAUNCHED, &cause);
+        let created = self
+            .claim
+            .creation_timestamp()
+            .map_or(self.now, |time| time.0);
+        let due = after(created, self.ctx.settings.deadlines.launch_timeout);
+        if self.now < due {
+            self.wake_at(due);
+        } else if self.nodes().is_empty() {
+            self.remove(cause).await?;
+        }
+        Ok(())
     }
 
     async fn follow(&mut self, id: Option<&MachineId>) -> anyhow::Result<()> {
@@ -123,7 +135,7 @@ impl Pass<'_> {
         let offering = self
             .offering()
             .ok_or_else(|| lasting(format!("{} cannot be read", record::OFFERING)))?;
-        let (class, market) = self.class_and_market()?;
+        let (class, market) = (self.ready_class()?, self.market()?);
         let size = market.catalog.size(&offering.size);
         let size = size
             .ok_or_else(|| lasting(format!("{} is not offered in this region", offering.size)))?;
@@ -148,7 +160,7 @@ impl Pass<'_> {
             .cluster
             .classes
             .get(&self.claim.spec.node_class_ref.name)?;
-        let read = self.ctx.fleet.market().borrow().clone()?;
+        let read = self.market().ok()?;
         read.catalog.instance_type(
             &offering.size,
             &class,

@@ -15,9 +15,9 @@ use crate::api::{
 };
 use crate::azure::{Machine, MachineId};
 use crate::controllers::{Context, tags};
-use crate::fleet::State;
+use crate::fleet::{Market, State};
 use crate::plan::provision::Launch;
-use crate::plan::{self, Market, Snapshot};
+use crate::plan::{self, Snapshot};
 use crate::telemetry::{TraceContext, lifecycle};
 
 /// Kubernetes's alphabet for generated names, which spells no words.
@@ -164,7 +164,8 @@ impl Pass<'_> {
     }
 
     fn choose(&mut self, id: &MachineId) -> Result<(), Obstacle> {
-        let (class, market) = self.class_and_market()?;
+        let class = self.ready_class()?;
+        let market = self.ctx.market().ok_or_else(|| self.no_market())?;
         let snapshot = Snapshot {
             classes: vec![class],
             pools: self.ctx.cluster.pools.all(),
@@ -189,18 +190,23 @@ impl Pass<'_> {
             .extend(preparation(id, offering));
     }
 
-    fn market(&self) -> Result<Market, Obstacle> {
-        self.ctx
-            .market()
-            .ok_or_else(|| Obstacle::NotYet(self.ctx.why_no_market()))
+    /// Without the quota that is left, which takes a look at every claim to tell.
+    pub(super) fn market(&self) -> Result<Arc<Market>, Obstacle> {
+        let read = self.ctx.fleet.market().borrow().clone();
+        read.ok_or_else(|| self.no_market())
     }
 
-    pub(super) fn class_and_market(&self) -> Result<(Arc<AksNodeClass>, Market), Obstacle> {
+    fn no_market(&self) -> Obstacle {
+        Obstacle::NotYet(self.ctx.why_no_market())
+    }
+
+    /// The claim's class, once a machine can be made of it.
+    pub(super) fn ready_class(&self) -> Result<Arc<AksNodeClass>, Obstacle> {
         self.ctx
             .fleet
             .suspension()
             .map_or(Ok(()), |cause| Err(Obstacle::NotYet(cause)))?;
-        let market = self.market()?;
+        self.market()?;
         let class = self
             .ctx
             .cluster
@@ -219,7 +225,7 @@ impl Pass<'_> {
         let patient =
             self.now < plan::lifecycle::after(created, self.ctx.settings.deadlines.launch_timeout);
         match class {
-            Some(class) if readiness.is_true() => Ok((class, market)),
+            Some(class) if readiness.is_true() => Ok(class),
             _ if patient && self.record.prepared.is_none() => Err(Obstacle::NotYet(cause)),
             _ if patient && readiness.status == crate::api::ConditionStatus::Unknown => {
                 Err(Obstacle::NotYet(cause))

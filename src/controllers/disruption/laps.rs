@@ -11,12 +11,13 @@ use serde_json::json;
 use super::{Controller, switches, until};
 use crate::api::conditions::DISRUPTION_REASON;
 use crate::api::record::{Cause, Record};
-use crate::api::{Condition, ConditionStatus, NodeClaim, Reason, taints};
+use crate::api::{Condition, ConditionStatus, NodeClaim, Reason, labels, taints};
 use crate::controllers::events::Subject;
 use crate::controllers::provisioner::{self, WRITES_AT_ONCE};
 use crate::controllers::write::is_stale;
 use crate::controllers::{Context, claim, drain};
 use crate::plan::disruption::{Disruptor, Lap, PodEvents, Step, World};
+use crate::plan::model::DoNotDisrupt;
 use crate::telemetry::controller::{self as health, Pass};
 
 const NAME: &str = "disruption";
@@ -178,9 +179,9 @@ impl Controller {
                     set_marks(ctx, &claim, None).await?;
                 }
             }
-            Step::Remove(name, cause) => {
+            Step::Remove(name, cause, judged) => {
                 if let Some(claim) = live(&name) {
-                    confirm_pods(ctx, &claim).await?;
+                    confirm_pods(ctx, &claim, &judged).await?;
                     claim::remove(ctx, &claim, cause).await?;
                 }
             }
@@ -190,18 +191,18 @@ impl Controller {
 }
 
 /// The last check saw only what the watch had brought. This fails if the API server knows of more.
-async fn confirm_pods(ctx: &Context, claim: &NodeClaim) -> anyhow::Result<()> {
+async fn confirm_pods(
+    ctx: &Context,
+    claim: &NodeClaim,
+    judged: &[(String, DoNotDisrupt)],
+) -> anyhow::Result<()> {
     let Some(node) = ctx.cluster.node_of(claim) else {
         return Ok(());
     };
-    let (seen, live) = (
-        ctx.cluster.pods_on(&node.name),
-        drain::live_pods(ctx, &node).await?,
-    );
+    let live = drain::live_pods(ctx, &node).await?;
     for pod in live.iter().filter(|pod| pod.is_movable()) {
         anyhow::ensure!(
-            seen.iter()
-                .any(|it| it.uid == pod.uid && it.do_not_disrupt == pod.do_not_disrupt),
+            judged.contains(&(pod.uid.clone(), pod.do_not_disrupt)),
             "Node {} stays until the watch has caught up with its pod {}",
             node.name,
             pod.key()
@@ -225,8 +226,14 @@ async fn set_marks(ctx: &Context, claim: &NodeClaim, cause: Option<Cause>) -> an
         let all = others
             .chain(cause.is_some().then(taints::disrupted))
             .collect_vec();
-        ctx.patch_node(&node, json!({"spec": {"taints": all}}))
-            .await?;
+        let mut patch = json!({"spec": {"taints": all}});
+        // An orphan's drain was cut short by its claim's return.
+        if cause.is_none()
+            && node.label(labels::EXCLUDE_FROM_LOAD_BALANCERS) == Some(drain::EXCLUDED_BY)
+        {
+            patch["metadata"] = json!({"labels": {labels::EXCLUDE_FROM_LOAD_BALANCERS: null}});
+        }
+        ctx.patch_node(&node, patch).await?;
     }
     let mut marked = claim.clone();
     let conditions = &mut marked.status.get_or_insert_default().conditions;

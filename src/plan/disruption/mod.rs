@@ -48,6 +48,7 @@ use self::view::View;
 pub use self::view::{PodEvents, is_pod_event, last_activity, quiet_from};
 use super::Snapshot;
 use super::lifecycle::after;
+use super::model::DoNotDisrupt;
 use super::provision::{Market, Options};
 use crate::api::record::{Cause, Record};
 use crate::api::{DisruptionReason, NodeClaim, OfferingKey};
@@ -91,7 +92,8 @@ pub enum Step {
     Mark(String, Cause),
     Unmark(String),
     Launch(Box<Replacement>),
-    Remove(String, Cause),
+    /// With the UID and protection of each pod as it was judged, to compare with the API server's.
+    Remove(String, Cause, Vec<(String, DoNotDisrupt)>),
 }
 
 #[derive(Debug)]

@@ -16,6 +16,7 @@ use crate::api::record::{REPLACES, Record};
 use crate::api::{DisruptionReason, NodeClaim, Resources, taints};
 use crate::plan::lifecycle::after;
 use crate::plan::model::Pod;
+use crate::plan::nodepool;
 use crate::plan::provision::{Launch, Placement};
 
 /// On a replacement: the [`drift::goal`] that it was made from.
@@ -138,6 +139,20 @@ impl Move {
         };
         self.committed && self.report.leaving.iter().any(is_removed)
     }
+
+    /// Goes on without the nodes that have gained protection, or a pod if they were to go as empty.
+    fn spare_protected(&mut self, view: &View) {
+        let reason = self.report.method.reason();
+        let staying = self
+            .members(view)
+            .filter(|member| nodepool::counts(member.claim));
+        let spared = staying.filter(|member| {
+            member.unprotected(reason, view.now).is_err()
+                || (reason == DisruptionReason::Empty && !member.is_empty())
+        });
+        let spared: HashSet<_> = spared.map(|member| member.name).collect();
+        (self.report.leaving).retain(|party| !spared.contains(&*party.claim));
+    }
 }
 
 fn is_marked(member: &Member) -> bool {
@@ -229,7 +244,9 @@ impl Moves {
                 }
                 continue;
             }
-            if !current.is_past_undoing(view) {
+            if current.is_past_undoing(view) {
+                current.spare_protected(view);
+            } else {
                 match check.passes(&current, lap) {
                     Ok(ready) => current.committed = ready,
                     Err(why) => {
@@ -248,11 +265,14 @@ impl Moves {
             }
             if current.committed {
                 let cause = current.report.cause();
-                lap.steps.extend(
-                    current
-                        .members(view)
-                        .map(|member| Step::Remove(member.name.into(), cause.clone())),
-                );
+                lap.steps.extend(current.members(view).map(|member| {
+                    let pods = member
+                        .pods
+                        .iter()
+                        .map(|pod| (pod.uid.clone(), pod.do_not_disrupt))
+                        .collect();
+                    Step::Remove(member.name.into(), cause.clone(), pods)
+                }));
             }
             self.active.push(current);
         }

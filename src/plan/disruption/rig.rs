@@ -162,7 +162,7 @@ impl Rig {
             match step {
                 Step::Mark(name, cause) => self.mark(&name, Some(cause)),
                 Step::Unmark(name) => self.mark(&name, None),
-                Step::Remove(name, _) => {
+                Step::Remove(name, ..) => {
                     self.world.claim(&name).metadata.deletion_timestamp = Some(Time(now))
                 }
                 Step::Launch(mut new) => {

@@ -12,12 +12,11 @@ use kube::ResourceExt;
 use super::Market;
 use super::offers::LATER_LABELS;
 use super::volumes::Storage;
-use crate::api::record::{self, Record};
 use crate::api::{NodeClaim, Resources, annotations, conditions, labels, taints};
 use crate::catalog::InstanceType;
-use crate::plan::Snapshot;
 use crate::plan::model::{DISK_DRIVER, DaemonSet, Node, Owner, Phase, Pod, Taint};
 use crate::plan::requirements::Labels;
+use crate::plan::{Snapshot, nodepool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
@@ -61,14 +60,6 @@ pub struct Hosts<'a> {
     /// Ready ones first, then by name.
     pub all: Vec<Host<'a>>,
     pub daemons: Vec<Daemon<'a>>,
-}
-
-/// Whether a claim is being deleted, or its launch has been given up.
-pub fn is_leaving(claim: &NodeClaim) -> bool {
-    let may_have_failed = claim
-        .annotation(record::ANNOTATION)
-        .is_some_and(|text| text.contains("failure"));
-    claim.is_deleting() || (may_have_failed && Record::read(claim.annotations()).failure.is_some())
 }
 
 impl<'a> Hosts<'a> {
@@ -224,7 +215,7 @@ impl<'a> Host<'a> {
         leaving: &BTreeSet<String>,
     ) -> Self {
         let state = match (claim, node) {
-            (Some(claim), _) if is_leaving(claim) => State::Leaving,
+            (Some(claim), _) if !nodepool::counts(claim) => State::Leaving,
             (_, Some(node)) if node.deleted.is_some() || leaving.contains(&node.name) => {
                 State::Leaving
             }

@@ -177,7 +177,10 @@ impl Plan {
 pub fn provision(snapshot: &Snapshot, market: &Market, options: &Options, now: Timestamp) -> Plan {
     let anything_leaves = !options.leaving.is_empty()
         || snapshot.nodes.iter().any(|node| node.deleted.is_some())
-        || snapshot.claims.iter().any(|claim| hosts::is_leaving(claim));
+        || snapshot
+            .claims
+            .iter()
+            .any(|claim| !super::nodepool::counts(claim));
     if !anything_leaves && !snapshot.pods.iter().any(|pod| pod.needs_node()) {
         return Plan::default();
     }

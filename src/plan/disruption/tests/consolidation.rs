@@ -1,12 +1,13 @@
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use proptest::prelude::*;
 use windlass_sim::manifests::pdb;
 
 use super::*;
 use crate::api::{ConsolidationPolicy, Period, record};
 use crate::catalog::Prices;
-use crate::plan::disruption::{Disruptor, hold, standing};
+use crate::plan::disruption::{Disruptor, Step, hold, standing};
 use crate::plan::model::DoNotDisrupt;
 
 const SMALL: &str = "Standard_D2s_v5";
@@ -466,4 +467,26 @@ fn a_slow_search_that_finds_nothing_is_repeated_less_often() {
     assert!(!rig.decide().searched);
     rig.world.advance(1);
     assert!(rig.decide().searched);
+}
+
+#[test]
+fn a_merge_that_has_begun_to_drain_goes_on_without_a_node_that_is_protected_meanwhile() {
+    let mut rig = shrunk(
+        on_demand(&[SMALL, MEDIUM, LARGE]),
+        "6",
+        &[("a", 1800), ("b", 1800)],
+    );
+    rig.run(MINUTE);
+    let [first, second, new] = <[_; 3]>::try_from(rig.names()).unwrap();
+    rig.world.arrive(&new);
+    assert!(matches!(
+        rig.decide().steps[..],
+        [Step::Remove(..), Step::Remove(..)]
+    ));
+    // Only one of the two could be written.
+    rig.world.claim(&first).metadata.deletion_timestamp = Some(Time(rig.world.now));
+    rig.pod_on(&second).do_not_disrupt = DoNotDisrupt::Always;
+    rig.run(HOUR);
+    assert_eq!((rig.names().contains(&second), rig.marked()), (true, 0));
+    assert_eq!(rig.done()[0].leaving.len(), 1);
 }
