@@ -8,6 +8,7 @@ pub mod annotations;
 pub mod conditions;
 mod crds;
 pub mod hash;
+pub mod intern;
 pub mod labels;
 mod nodeclaim;
 pub mod nodeclass;

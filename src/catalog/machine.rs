@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::api::intern::Interner;
 use crate::api::{CapacityType, OfferingKey, Zone};
 
 /// Set on every machine: the cluster's name.
@@ -41,7 +42,8 @@ impl MachineSpec {
 
 impl Template {
     pub fn new(properties: Value) -> Self {
-        Self(Arc::new(properties))
+        static TEMPLATES: Interner<Value> = Interner::new();
+        Self(TEMPLATES.share(properties))
     }
 
     pub fn properties(&self) -> &Value {

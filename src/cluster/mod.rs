@@ -97,6 +97,12 @@ impl Cluster {
         self.listeners.write().push(Box::new(listener));
     }
 
+    /// `delay`, and as much again for each 1,000 claims. Work that looks at every claim, and waits
+    /// this long for changes to gather, takes about the same share of a core in any cluster.
+    pub fn paced(&self, delay: std::time::Duration) -> std::time::Duration {
+        delay.mul_f64(1.0 + self.claims.size() as f64 / 1000.0)
+    }
+
     fn announce(&self, change: Change) {
         if let Change::Node(Delta {
             old: Some(old),

@@ -128,6 +128,10 @@ impl<T: PartialEq> Store<T> {
             .collect()
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.inner.read().entries.len()
+    }
+
     pub(super) fn find(&self, indexed: &str) -> Vec<Arc<T>> {
         let inner = self.inner.read();
         let keys = inner.index.get(indexed).into_iter().flatten();

@@ -31,10 +31,24 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
     let add = move |name: &str, delay| queues.iter().for_each(|queue| queue.add_after(name, delay));
     let listener = add.clone();
     ctx.cluster.on_change(move |cluster, change| match change {
-        Change::Pool(delta) => delta
-            .latest()
-            .into_iter()
-            .for_each(|pool| listener(&pool.name_any(), Duration::ZERO)),
+        Change::Pool(delta) => {
+            // The usage that a pass has just written is no reason for the next to hurry.
+            let news = |pool: &Arc<NodePool>| {
+                (
+                    pool.metadata.generation,
+                    pool.is_deleting(),
+                    pool.conditions().clone(),
+                )
+            };
+            let delay = match delta.old.as_ref().map(news) == delta.new.as_ref().map(news) {
+                true => cluster.paced(SETTLE),
+                false => Duration::ZERO,
+            };
+            delta
+                .latest()
+                .into_iter()
+                .for_each(|pool| listener(&pool.name_any(), delay))
+        }
         Change::Class(_) => cluster
             .pools
             .all()
@@ -43,7 +57,7 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
         Change::Claim(delta) => delta
             .both()
             .filter_map(|claim| claim.pool())
-            .for_each(|pool| listener(pool, SETTLE)),
+            .for_each(|pool| listener(pool, cluster.paced(SETTLE))),
         _ => {}
     });
     ctx.cluster
@@ -206,12 +220,12 @@ async fn hold_count(ctx: Arc<Context>, name: String) -> Outcome {
             Reason::ScaledIn,
             format!("NodePool {name} was scaled to {replicas}"),
         );
-        let (ctx, cause) = (&ctx, &cause);
+        let (ctx, cause) = (&*ctx, &cause);
         let surplus = plan::nodepool::surplus(&members, replicas + replaced, now).into_iter();
         let removals = surplus
-            .map(|claim| async move { claim::remove(ctx, &claim, cause.clone()).await })
+            .map(|claim| async move { Box::pin(claim::remove(ctx, &claim, cause.clone())).await })
             .collect_vec();
-        in_turns(&ctx.memory.scaling, removals).await?;
+        in_turns(&ctx.memory.scaling, removals, || is_current(ctx, &pool)).await?;
     }
     Ok(None)
 }
@@ -248,30 +262,41 @@ async fn grow(ctx: &Context, pool: &NodePool, missing: usize, now: Timestamp) ->
     };
     let creates = launches
         .iter()
-        .map(|launch| {
-            claim::create(
-                ctx,
-                launch.claim(pool, &claim::new_name(ctx, &launch.pool)),
-                launch,
-                record(),
-            )
+        .map(|launch| async move {
+            // Boxed, so that the thousands that wait for their turn take little memory.
+            let claim = launch.claim(pool, &claim::new_name(ctx, &launch.pool));
+            Box::pin(claim::create(ctx, claim, launch, record())).await
         })
         .collect_vec();
-    in_turns(&ctx.memory.scaling, creates).await?;
+    in_turns(&ctx.memory.scaling, creates, || is_current(ctx, pool)).await?;
     Ok(short.map(|_| TICK))
+}
+
+/// An edit or a deletion has queued the pool again, and what was planned from this copy is void.
+fn is_current(ctx: &Context, pool: &NodePool) -> bool {
+    ours(ctx, &pool.name_any()).is_some_and(|now| {
+        !now.is_deleting()
+            && (&now.metadata.uid, now.metadata.generation)
+                == (&pool.metadata.uid, pool.metadata.generation)
+    })
 }
 
 /// Makes a pool's writes a batch at a time, taking turns with the other pools. All at once, ten
 /// pools would swamp the API server until the Lease could not be renewed, and their machines
-/// would reach the fleet too mixed to fill its batches. One failure stops no other write.
+/// would reach the fleet too mixed to fill its batches. One failure stops no other write. The
+/// rest are dropped once they are no longer `wanted`, so that a mistaken count can be taken back.
 async fn in_turns<T>(
     turn: &tokio::sync::Mutex<()>,
     mut writes: Vec<impl Future<Output = anyhow::Result<T>>>,
+    wanted: impl Fn() -> bool,
 ) -> anyhow::Result<()> {
     let mut outcome = Ok(());
     while !writes.is_empty() {
         let rest = writes.split_off(writes.len().min(WRITES_IN_A_TURN));
         let _turn = turn.lock().await;
+        if !wanted() {
+            break;
+        }
         let done = futures::future::join_all(std::mem::replace(&mut writes, rest)).await;
         outcome = outcome.and(done.into_iter().try_for_each(|write| write.map(drop)));
     }
@@ -301,12 +326,21 @@ mod tests {
                 .map(|nth| write(pool, nth))
                 .collect_vec()
         };
-        let pools = (0..10).map(|pool| in_turns(&turn, writes(pool)));
+        let pools = (0..10).map(|pool| in_turns(&turn, writes(pool), || true));
         let outcomes = futures::future::join_all(pools).await;
 
         assert_eq!(outcomes.iter().positions(Result::is_err).collect_vec(), [0]);
         let turns = order.take().into_iter().dedup_with_count().collect_vec();
         let rounds = (0..20).map(|nth| (WRITES_IN_A_TURN, nth % 10));
         assert_eq!(turns, rounds.collect_vec());
+    }
+
+    #[tokio::test]
+    async fn writes_that_are_no_longer_wanted_stop_after_the_batch_under_way() {
+        let made = Cell::new(0);
+        let write = async |_| anyhow::Ok(made.replace(made.get() + 1));
+        let writes = (0..1000).map(write).collect_vec();
+        let outcome = in_turns(&Default::default(), writes, || made.get() == 0).await;
+        assert_eq!((outcome.is_ok(), made.get()), (true, WRITES_IN_A_TURN));
     }
 }

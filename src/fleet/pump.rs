@@ -13,8 +13,11 @@ use crate::arm::Urgency;
 use crate::azure::{Azure, Created, Deleted, Failure, Lookup, Machine, NewMachine, PoolId};
 use crate::telemetry::{self, azure::Batch, process::Source};
 
-/// A pass looks at every machine, so events that come together share one.
-const PASS_GAP: Duration = Duration::from_millis(15);
+/// A pass looks at every machine, so events that come together share one. The gap between passes is
+/// this many times as long as the last one took, within these limits.
+const GAP_FACTOR: u32 = 30;
+const LEAST_GAP: Duration = Duration::from_millis(15);
+const LONGEST_GAP: Duration = Duration::from_millis(100);
 
 impl Fleet {
     pub(super) async fn pump(&self) -> anyhow::Result<()> {
@@ -22,7 +25,8 @@ impl Fleet {
         self.with(home, |_, _| ());
         let (mut calls, mut fallen_back) = (JoinSet::new(), false);
         loop {
-            let mut wake = Instant::now() + self.0.settings.machine_list_interval;
+            let began = Instant::now();
+            let mut wake = began + self.0.settings.machine_list_interval;
             for pool in self.pools() {
                 let (_, refill) = self.0.azure.allowance(pool.cluster());
                 let agenda = self.with(&pool, |ledger, now| {
@@ -43,7 +47,8 @@ impl Fleet {
                 telemetry::azure::batch_fallback(home.cluster().subscription(), fallen_back);
             }
 
-            tokio::time::sleep(PASS_GAP).await;
+            let gap = began.elapsed() * GAP_FACTOR;
+            tokio::time::sleep(gap.clamp(LEAST_GAP, LONGEST_GAP)).await;
             tokio::select! {
                 Some(call) = calls.join_next() => call.context("a call to Azure died")?,
                 () = self.0.wake.notified() => {}

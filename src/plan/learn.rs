@@ -1,5 +1,6 @@
 //! Corrects the estimates of a node's room from the nodes that have joined.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -89,9 +90,12 @@ fn observe(snapshot: &Snapshot) -> Vec<(&Arc<NodeClaim>, Observation)> {
     let observe = |claim: &NodeClaim| {
         let node = nodes.get(&claim.provider_id()?.to_lowercase())?;
         // As the node will be once registered. A DaemonSet that names one host says nothing of the next.
-        let mut real = node.labels.clone();
-        real.extend(claim.labels().clone());
-        real.remove(labels::HOSTNAME);
+        let real = LazyCell::new(|| {
+            let mut real = node.labels.clone();
+            real.extend(claim.labels().clone());
+            real.remove(labels::HOSTNAME);
+            real
+        });
         let taints = taints(claim);
         let sets = snapshot.daemon_sets.iter();
         let unforeseen =

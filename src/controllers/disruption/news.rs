@@ -44,8 +44,14 @@ impl Controller {
                 self.announce_hold(&name, hold.as_ref(), before.flatten().as_ref());
             }
         }
-        let (cluster, holds) = (&self.ctx.cluster, self.holds.lock().clone());
-        let claims = cluster.claims.all();
+        let (claims, suspension) = (self.ctx.cluster.claims.all(), self.ctx.fleet.suspension());
+        // A claim may have gone while the lap was deciding.
+        let names: HashSet<_> = claims
+            .iter()
+            .flat_map(|claim| &claim.metadata.name)
+            .collect();
+        let mut holds = self.holds.lock();
+        holds.retain(|name, _| names.contains(name));
         let staying = claims
             .iter()
             .filter(|claim| !claim.is_deleting())
@@ -65,7 +71,7 @@ impl Controller {
             drift: drift.map(|it| (&*it.reason, it.last_transition_time)),
         });
         disruption::publish(&Tally {
-            suspended: self.ctx.fleet.suspension().is_some(),
+            suspended: suspension.is_some(),
             nodes: nodes.collect(),
             budgets: &lap.budgets,
             eligible: &lap.eligible,

@@ -31,6 +31,8 @@ use crate::telemetry::state::{Wait, Waiting};
 const NAME: &str = "provisioner";
 /// Claims being created or deleted at one time.
 pub(super) const WRITES_AT_ONCE: usize = 48;
+/// Changes other than new pods come in bursts too; a pass waits this long for the rest.
+const SETTLE: Duration = Duration::from_millis(200);
 const REPEAT_REFUSAL: Duration = Duration::from_secs(300);
 const ADOPTION_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -82,6 +84,7 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
                 .close(
                     settings.batch_idle_duration,
                     settings.batch_max_duration,
+                    ctx.cluster.paced(SETTLE),
                     retry,
                 )
                 .await;
@@ -219,7 +222,9 @@ async fn provision(ctx: &Arc<Context>, planned: &Notify) -> anyhow::Result<bool>
     let creates = launches
         .into_iter()
         .map(|(launch, pool, name, record)| async move {
-            let created = claim::create(ctx, launch.claim(pool, &name), launch, record).await;
+            // Boxed, so that the thousands that wait for their turn take little memory.
+            let create = claim::create(ctx, launch.claim(pool, &name), launch, record);
+            let created = Box::pin(create).await;
             created.inspect_err(|error| {
                 let error = format!("{error:#}");
                 tracing::warn!(pool = launch.pool, error, "could not create a claim");

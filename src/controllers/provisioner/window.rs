@@ -5,9 +5,6 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// Other changes come in bursts too; a pass waits this long for the rest.
-const SETTLE: Duration = Duration::from_millis(200);
-
 #[derive(Default)]
 pub struct Window {
     arrivals: Notify,
@@ -26,14 +23,20 @@ impl Window {
     }
 
     /// Returns when it is time to plan: `idle` after the last arrival but at most `longest` after
-    /// the first, soon after a change, or after `retry`.
-    pub async fn close(&self, idle: Duration, longest: Duration, retry: Duration) {
+    /// the first, `settle` after a change, or after `retry`.
+    pub async fn close(
+        &self,
+        idle: Duration,
+        longest: Duration,
+        settle: Duration,
+        retry: Duration,
+    ) {
         let otherwise = async {
             if tokio::time::timeout(retry, self.changes.notified())
                 .await
                 .is_ok()
             {
-                sleep(SETTLE).await;
+                sleep(settle).await;
             }
         };
         tokio::select! {
@@ -70,7 +73,7 @@ mod tests {
         };
         tokio::select! {
             () = arrive => {}
-            () = window.close(Duration::from_secs(1), Duration::from_secs(10), Duration::from_secs(60)) => {}
+            () = window.close(Duration::from_secs(1), Duration::from_secs(10), Duration::ZERO, Duration::from_secs(60)) => {}
         }
         start.elapsed().as_millis()
     }

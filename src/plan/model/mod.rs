@@ -3,7 +3,6 @@
 //! Each type is built by `from_api`, which never fails: what cannot be read is kept in a form that
 //! holds up only the object itself. Equality tells a watcher whether anything that matters changed.
 
-mod intern;
 mod node;
 mod pod;
 mod shape;

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::intern::Interner;
 use super::{Shape, Taint, name_of, namespace_of};
+use crate::api::intern::Interner;
 use crate::api::{annotations, parse_duration};
 use crate::plan::requirements::Labels;
 
