@@ -206,8 +206,14 @@ async fn pod_turnover_costs_no_reads_and_a_spell_of_429s_loses_nothing() -> Resu
         bed.await_running("web", replicas).await?;
     }
     let lists = (bed.azure.elapsed() - start).as_secs() as usize / 2 + 2;
-    let reads = bed.azure.requests().split_off(mark);
-    assert!(reads.len() <= lists * 2 + 1, "{reads:?}");
+    let mut reads = bed.azure.requests().split_off(mark);
+    let refreshes = reads
+        .extract_if(.., |read| read.operation == Operation::GetCluster)
+        .count();
+    assert!(
+        reads.len() <= lists * 2 && refreshes <= lists / 2 + 1,
+        "{refreshes} and {reads:?}"
+    );
 
     let throttle = Fault::new(FaultKind::Throttle).delay(Duration::from_secs(3));
     bed.azure

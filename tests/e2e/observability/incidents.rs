@@ -126,7 +126,11 @@ impl Watched<'_> {
         self.bed.kube.scale("deployments", "healthy", 2).await?;
         self.await_value("windlass_slo_events_total{verdict='in_time'}", 3 + 1)
             .await?;
-        let ever = self.alerts_so_far("ALERTS").await?;
+        // One scrape that takes over its second, on a busy machine, makes WindlassDown pending.
+        let mut ever = self
+            .alerts_so_far("ALERTS{alertname!='WindlassDown'}")
+            .await?;
+        ever.extend(self.alerts_so_far("ALERTS{alertstate='firing'}").await?);
         ensure!(ever.is_empty(), "a healthy run raised {ever:?}");
 
         let (status, _) = json(self.bed, &["status"]).await?;

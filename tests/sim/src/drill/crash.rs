@@ -214,8 +214,8 @@ impl Sweep<'_> {
             // A pod that fits nowhere else is drained without a replacement being bought for it.
             let pinned = json!({"nodeName": claim["status"]["nodeName"], "nodeSelector": {"nowhere": "else"}});
             bed.apply([pod("pinned", "0", pinned)]).await?;
-            bed.kube.delete("pods", "work").await?;
-            bed.kube.await_gone("pods", "work").await?;
+            bed.apply([deployment("work", 0, "1", json!({}))]).await?;
+            bed.kube.await_count("pods", 1, |_| true).await?;
             bed.await_running("pinned", 1).await?;
             self.arm(n);
             bed.kube.delete("nodeclaims", claim.name()).await?;
@@ -233,7 +233,8 @@ impl Sweep<'_> {
                 .add_fault(Fault::new(FaultKind::Stockout).count(1));
         }
         self.arm(n);
-        bed.apply([pod("work", "1", json!({}))]).await?;
+        // Not a bare pod: a starved kube-controller-manager may delete it for a taint that has gone.
+        bed.apply([deployment("work", 1, "1", json!({}))]).await?;
         Ok(1)
     }
 }
