@@ -8,6 +8,7 @@
 //! keeps no pod from the spare room of another node. Holding nodes back until all have come would make
 //! every pod wait for the slowest.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,9 @@ use crate::api::{NodeClaim, Resources, taints};
 
 /// A reservation costs a write for each pod, so more pods than this are left to kube-scheduler.
 const MOST_PODS: usize = 2000;
+/// One for the node planned for a pod, and one for that node's successor. A pod that keeps losing its
+/// place shows that the plan has come apart, and more tolerations would let it take others' places.
+const MOST_TICKETS: usize = 2;
 /// The limit on a taint's value.
 const LONGEST_VALUE: usize = 63;
 
@@ -40,6 +44,41 @@ pub fn is_fragile(nodes: &[&[Arc<Pod>]]) -> bool {
 pub fn ticket(claim: &str) -> &str {
     let end = claim.get(claim.len().saturating_sub(LONGEST_VALUE)..);
     end.unwrap_or(claim).trim_start_matches(['-', '.'])
+}
+
+/// A claim, and a pod that waits for it.
+type Place = (String, Arc<Pod>);
+
+/// The claims whose tolerations each pod has been given, by its UID.
+#[derive(Default)]
+pub struct Tickets(HashMap<String, (Arc<Pod>, Vec<String>)>);
+
+impl Tickets {
+    pub fn keep(&mut self, still_waits: impl Fn(&Pod) -> bool) {
+        self.0.retain(|_, (pod, _)| still_waits(pod));
+    }
+
+    /// Up to `most` of the `waiting` pods that lack their claim's toleration, taken to be given it now;
+    /// and the claims that must be opened to all, because a pod of theirs gets no more.
+    pub fn issue(&mut self, waiting: Vec<Place>, most: usize) -> (Vec<Place>, HashSet<String>) {
+        let held = |pod: &Pod| self.0.get(&pod.uid).map_or(&[][..], |(_, claims)| claims);
+        let lacking = waiting
+            .into_iter()
+            .filter(|(claim, pod)| !held(pod).contains(claim));
+        let (spent, mut due): (Vec<_>, Vec<_>) =
+            lacking.partition(|(_, pod)| held(pod).len() >= MOST_TICKETS);
+        let given_up: HashSet<_> = spent.into_iter().map(|(claim, _)| claim).collect();
+        due.retain(|(claim, _)| !given_up.contains(claim));
+        due.truncate(most);
+        for (claim, pod) in &due {
+            let entry = self.0.entry(pod.uid.clone());
+            entry
+                .or_insert_with(|| (pod.clone(), Vec::new()))
+                .1
+                .push(claim.clone());
+        }
+        (due, given_up)
+    }
 }
 
 pub fn toleration(claim: &str) -> core::Toleration {
@@ -190,6 +229,29 @@ mod tests {
             startup(),
             json!({"nodeSelector": {"other": "nodes"}})
         ));
+    }
+
+    #[test]
+    fn a_pod_is_patched_twice_at_most_and_its_third_node_is_opened_to_all() {
+        let world = World::new([workload("a", 2, "1", json!({}))]);
+        let (mut tickets, pods) = (Tickets::default(), &world.snapshot.pods);
+        let mut issue = |claim: &str, count: usize| {
+            let waiting = pods[..count]
+                .iter()
+                .map(|pod| (claim.to_owned(), pod.clone()));
+            let (due, given_up) = tickets.issue(waiting.collect(), 9);
+            (due.len(), given_up.contains(claim))
+        };
+        assert_eq!(
+            [
+                issue("x", 1),
+                issue("x", 1),
+                issue("y", 1),
+                issue("z", 2),
+                issue("x", 2)
+            ],
+            [(1, false), (0, false), (1, false), (0, true), (1, false)]
+        );
     }
 
     #[test]

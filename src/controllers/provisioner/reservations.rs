@@ -22,7 +22,7 @@ use crate::controllers::Context;
 use crate::controllers::events::Subject;
 use crate::controllers::write::{ignore_missing, is_stale, patch_params, status_code};
 use crate::plan::model::{Node, Pod};
-use crate::plan::reservation;
+use crate::plan::reservation::{self, Tickets};
 
 /// Between looks, while a reservation is under way, and after a write to a Node has failed.
 const TICK: Duration = Duration::from_millis(100);
@@ -88,20 +88,19 @@ pub(super) async fn run(ctx: &Context, planned: &Notify) -> anyhow::Result<()> {
             listener.notify_one();
         }
     });
-    // Claims, each with the UID of a pod that has been given its toleration.
-    let mut admitted: HashSet<(String, String)> = HashSet::new();
+    let mut tickets = Tickets::default();
     let mut refused_before = false;
     loop {
         let mut reserved = ctx.cluster.nodes.all();
         reserved.retain(|node| node.has_taint(taints::RESERVED));
         let claims = ctx.memory.demand.lock().contested.clone();
-        admitted.retain(|(claim, _)| claims.contains(claim));
+        tickets.keep(|pod| still_waits(ctx, pod));
 
         // A few at a time, so that a slow API server keeps no reservation past its limit.
-        let due = waiting_for(ctx, &claims).into_iter();
-        let due = due.filter(|(claim, pod)| admitted.insert((claim.clone(), pod.uid.clone())));
+        let (due, given_up) = tickets.issue(waiting_for(ctx, &claims), WRITES_AT_ONCE);
+        (ctx.memory.demand.lock().contested).retain(|claim| !given_up.contains(claim));
         let writes = due
-            .take(WRITES_AT_ONCE)
+            .into_iter()
             .map(|(claim, pod)| admit(ctx, claim, pod))
             .collect_vec();
         let more = writes.len() == WRITES_AT_ONCE;
@@ -110,6 +109,7 @@ pub(super) async fn run(ctx: &Context, planned: &Notify) -> anyhow::Result<()> {
             let refusal = outcomes.into_iter().find_map(Result::err);
             if let Some((pod, error)) = &refusal {
                 ctx.memory.demand.lock().contested.clear();
+                tickets = Tickets::default();
                 if !refused_before {
                     report_refusal(ctx, pod, error);
                 }

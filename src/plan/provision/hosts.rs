@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fnv::{FnvHashMap, FnvHashSet};
 use itertools::Itertools;
@@ -346,10 +347,22 @@ impl<'a> Host<'a> {
     }
 
     /// Since when pods could be bound to it.
-    pub fn usable_since(&self) -> Option<Timestamp> {
+    fn usable_since(&self) -> Option<Timestamp> {
         let initialized = self
             .claim
             .and_then(|claim| claim.conditions().true_since(conditions::INITIALIZED));
         initialized.or_else(|| self.node?.condition("Ready")?.since)
+    }
+
+    /// How long kube-scheduler could have bound `pod` here, counted from `start` at the earliest.
+    pub fn wait_of(&self, pod: &Pod, start: Timestamp, now: Timestamp) -> Duration {
+        // A pod that still runs on its old node is not waiting for kube-scheduler.
+        if self.state == State::Arriving || pod.node_name.is_some() {
+            return Duration::ZERO;
+        }
+        let since = self
+            .usable_since()
+            .map_or(start, |usable| usable.max(start));
+        now.duration_since(since).try_into().unwrap_or_default()
     }
 }

@@ -153,6 +153,8 @@ pub struct Placement {
     pub pod: Arc<Pod>,
     pub claim: Option<String>,
     pub node: Option<String>,
+    /// kube-scheduler could have bound it there for longer than the binding patience.
+    pub late: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -41,7 +41,12 @@ pub fn planned_for(claim: &NodeClaim) -> impl Iterator<Item = u32> {
 /// Keeps one pass's packing from being undone by the next while its claims are on their way. Losing
 /// it, as a restart does, is safe.
 #[derive(Clone, Debug, Default)]
-pub struct Nominations(HashMap<String, Nomination>);
+pub struct Nominations {
+    by_uid: HashMap<String, Nomination>,
+    /// When a late pod last stopped waiting. That shows kube-scheduler to be working through a
+    /// backlog, so the wait of the others up to then says nothing against their places.
+    pub(super) backlog_seen: Timestamp,
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Nomination {
@@ -49,6 +54,7 @@ pub(super) struct Nomination {
     pub target: String,
     /// When the pod was first given a place, or last given a new claim.
     pub since: Timestamp,
+    late: bool,
 }
 
 impl Nominations {
@@ -56,12 +62,27 @@ impl Nominations {
     pub fn renew(&mut self, plan: &Plan, now: Timestamp) {
         let renewed = plan.placed.iter().filter_map(|placed| {
             let target = placed.claim.clone().or_else(|| placed.node.clone())?;
-            let since = self
-                .of(&placed.pod.uid)
-                .map_or(now, |earlier| earlier.since);
-            Some((placed.pod.uid.clone(), Nomination { target, since }))
+            let earlier = self.of(&placed.pod.uid);
+            let since = earlier.map_or(now, |earlier| earlier.since);
+            let late = placed.late || earlier.is_some_and(|earlier| earlier.late);
+            Some((
+                placed.pod.uid.clone(),
+                Nomination {
+                    target,
+                    since,
+                    late,
+                },
+            ))
         });
-        self.0 = renewed.collect();
+        let renewed = renewed.collect();
+        let mut ended = std::mem::replace(&mut self.by_uid, renewed);
+        let launched = plan.launches.iter().flat_map(|launch| &launch.pods);
+        for pod in launched.chain(plan.unschedulable.iter().map(|left| &left.pod)) {
+            ended.remove(&pod.uid);
+        }
+        if (ended.iter()).any(|(uid, earlier)| earlier.late && self.of(uid).is_none()) {
+            self.backlog_seen = now;
+        }
     }
 
     /// Notes the claim made for one of the plan's launches. Call it after [`Self::renew`].
@@ -69,8 +90,9 @@ impl Nominations {
         let nomination = Nomination {
             target: claim.to_owned(),
             since: now,
+            late: false,
         };
-        self.0.extend(
+        self.by_uid.extend(
             launch
                 .pods
                 .iter()
@@ -80,7 +102,9 @@ impl Nominations {
 
     /// The names of the claims, and of the Nodes without one, that pods wait for. Names repeat.
     pub fn targets(&self) -> impl Iterator<Item = &str> {
-        self.0.values().map(|nomination| nomination.target.as_str())
+        self.by_uid
+            .values()
+            .map(|nomination| nomination.target.as_str())
     }
 
     /// The claim or Node that the pod with this UID waits for.
@@ -89,7 +113,7 @@ impl Nominations {
     }
 
     pub(super) fn of(&self, uid: &str) -> Option<&Nomination> {
-        self.0.get(uid)
+        self.by_uid.get(uid)
     }
 }
 

@@ -219,7 +219,10 @@ impl<'a> Planner<'a> {
         plan.placed
             .extend(assignment.seated.iter().map(|&(pod, host, _)| {
                 let host = &self.hosts.all[host];
+                let waited = (self.options.nominations.of(&pod.uid))
+                    .map(|nomination| host.wait_of(pod, nomination.since, self.now));
                 Placement {
+                    late: waited >= Some(self.options.settings.binding_patience),
                     pod: Arc::clone(pod),
                     claim: host.claim.map(|_| host.name.to_owned()),
                     node: host.node.map(|node| node.name.clone()),

@@ -97,28 +97,15 @@ impl<'a> Assigner<'_, 'a> {
 
     /// The host that the pod was promised, if it still takes pods, and how long it could have been bound there.
     fn nominated_host(&self, pod: &Pod) -> Option<(usize, Duration)> {
-        let nomination = self.planner.options.nominations.of(&pod.uid)?;
+        let nominations = &self.planner.options.nominations;
+        let nomination = nominations.of(&pod.uid)?;
         let at = *self
             .planner
             .host_named
             .get(&*nomination.target)
             .filter(|host| self.scope.open[**host])?;
-        let host = &self.hosts.all[at];
-        // A pod that still runs on its old node is not waiting for kube-scheduler.
-        if host.state == State::Arriving || pod.node_name.is_some() {
-            return Some((at, Duration::ZERO));
-        }
-        let since = host
-            .usable_since()
-            .map_or(nomination.since, |usable| usable.max(nomination.since));
-        Some((
-            at,
-            self.planner
-                .now
-                .duration_since(since)
-                .try_into()
-                .unwrap_or_default(),
-        ))
+        let start = nominations.backlog_seen.max(nomination.since);
+        Some((at, self.hosts.all[at].wait_of(pod, start, self.planner.now)))
     }
 
     pub(super) fn is_overdue(&self, pod: &Pod) -> bool {

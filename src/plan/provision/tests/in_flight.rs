@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 use windlass_sim::manifests::{daemon_set, pdb, pool};
 
 use super::*;
@@ -146,6 +147,31 @@ fn a_pod_that_is_never_bound_gets_one_node_of_its_own_and_no_more() {
         world.advance(10);
         assert_eq!(world.launch().launches.len(), 0);
     }
+}
+
+#[test]
+fn pods_that_a_slow_scheduler_has_yet_to_reach_keep_their_places_and_buy_nothing() {
+    let mut world = World::new([small(), pods("web", 40, "900m", json!({}))]);
+    let claims = world.launch().launches.len();
+    for claim in world.snapshot.claims.clone() {
+        world.arrive(&claim.name_any());
+    }
+    // One pod in half a minute, on the emptiest node.
+    for _ in 0..40 {
+        world.advance(30);
+        let plan = world.launch();
+        let emptiest = plan
+            .placed
+            .iter()
+            .unique_by(|placed| &placed.node)
+            .min_by_key(|placed| {
+                let pods = world.snapshot.pods.iter();
+                pods.filter(|pod| pod.node_name == placed.node).count()
+            });
+        let next = emptiest.expect("a pod that fits a ready node was bought another");
+        world.bind(|uid| next.node.clone().filter(|_| uid == next.pod.uid));
+    }
+    assert_eq!(world.snapshot.claims.len(), claims);
 }
 
 #[test]
