@@ -76,11 +76,19 @@ pub async fn run(args: Args) -> Result<()> {
     let rest_cpu_percent = cluster.watch(&daemon, args.watch, false).await?;
     let turnover_cpu_percent = cluster.watch(&daemon, args.watch, true).await?;
     let last = Usage::of(&daemon)?;
+    // A large run is too dear to lose these to a failure of what follows.
+    cluster.begin(&format!(
+        "so far: {:.1} MiB at the peak, {:.0} processor seconds to build, \
+         {rest_cpu_percent:.1}% of a core at rest, {turnover_cpu_percent:.1}% with turnover",
+        last.peak_mib, built.cpu_seconds
+    ));
 
     cluster.begin("restart, with Karpenter's metrics");
     daemon.terminate().await?;
     daemon.set_env("KARPENTER_METRICS", true);
-    daemon.restart().await?;
+    daemon.respawn()?;
+    let ready = async || daemon.probe("/readyz").await;
+    wait::until_within(PATIENCE, "the cluster to be listed", ready).await?;
     let restarted = Usage::of(&daemon)?;
     let karpenter_metrics_rest_cpu_percent = cluster.watch(&daemon, args.watch, false).await?;
     let karpenter_metrics_peak_mib = Usage::of(&daemon)?.peak_mib;
