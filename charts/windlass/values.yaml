@@ -64,8 +64,9 @@ lease:
 
 replicas: 2
 priorityClassName: system-cluster-critical
+# The request holds 5,000 nodes and 50,000 pods; docs/performance.md has the simulated figures.
 resources:
-  requests: {cpu: 250m, memory: 512Mi}
+  requests: {cpu: 250m, memory: 256Mi}
   limits: {memory: 1Gi}
 podLabels: {}
 podAnnotations: {}
