@@ -75,9 +75,7 @@ pub fn split<'a>(name: &'a str, file: &'a str) -> impl Iterator<Item = Document<
             };
             lines += document.text.matches('\n').count();
             (rest, unmarked) = (&rest[length..], unmarked - length);
-            let says_nothing = |line: &str| {
-                line.starts_with('%') || line.trim().chars().next().is_none_or(|c| c == '#')
-            };
+            let says_nothing = |line: &str| line.starts_with('%') || is_comment_or_blank(line);
             if !document.text.lines().all(says_nothing) {
                 return Some(document);
             }
@@ -93,10 +91,25 @@ fn after_marker(line: &str) -> Option<&str> {
         .then_some(rest)
 }
 
+fn is_comment_or_blank(line: &str) -> bool {
+    line.trim().chars().next().is_none_or(|c| c == '#')
+}
+
 /// The length and the syntax of the first document in text without markers.
 fn first_of(text: &str) -> (usize, Syntax) {
-    if !text.trim_start().starts_with(['{', '[']) {
-        return (text.len(), Syntax::Yaml);
+    let opens = |text: &str| text.trim_start().starts_with(['{', '[']);
+    if !opens(text) {
+        // JSON after comments is still read as JSON, which allows characters that YAML does not.
+        let comments = text
+            .split_inclusive('\n')
+            .take_while(|line| is_comment_or_blank(line));
+        let comments = comments.map(str::len).sum();
+        let length = if opens(&text[comments..]) {
+            comments
+        } else {
+            text.len()
+        };
+        return (length, Syntax::Yaml);
     }
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     match values.next() {

@@ -212,3 +212,15 @@ fn documents_read_back_in_either_syntax() {
         },
     );
 }
+
+#[test]
+fn json_after_a_comment_is_read_as_json() {
+    let file = "a: 1\n--- # c\r\n\n# d\n{\"a\": \"\u{7f}\"}\n---\n# e\n{a: 2}";
+    let allowance = Allowance::of(file);
+    let read = split("f", file)
+        .map(|document| document.read(&[], &allowance, &mut |_, _| Ok(())).unwrap());
+    assert_eq!(
+        read.collect_vec(),
+        [json!({"a": 1}), json!({"a": "\u{7f}"}), json!({"a": 2})]
+    );
+}
