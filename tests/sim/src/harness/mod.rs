@@ -286,6 +286,11 @@ impl Testbed {
         outcome
     }
 
+    /// Ends a run that went on after its audit and has not failed, so no log is printed or kept.
+    pub fn close(self) {
+        *self.quiet_until.lock() = Some(Instant::now() + Duration::from_secs(10));
+    }
+
     /// Waits for a whole `period` in which the daemon is at rest.
     pub async fn await_rest(&self, daemon: &Daemon, period: Duration) -> Result<()> {
         wait::until_within(period * 4, "the daemon to rest", async || {

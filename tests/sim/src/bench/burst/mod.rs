@@ -128,7 +128,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     figures.total = bench.calls_since(0);
     drop(bench);
-    drop(bed);
+    bed.close();
 
     figures.floor = baseline::floor(&counts, &scenario.azure);
     let model = tokio::task::spawn_blocking(move || baseline::karpenter(&counts, scenario.azure));
