@@ -102,6 +102,11 @@ impl Record {
             .unwrap_or_default()
     }
 
+    /// Whether the claim's deletion has been decided, though it may not have been written yet.
+    pub fn is_given_up(&self) -> bool {
+        self.failure.is_some() || self.removal.is_some()
+    }
+
     pub fn encode(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }

@@ -128,7 +128,7 @@ impl<T: PartialEq> Store<T> {
             .collect()
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.inner.read().entries.len()
     }
 

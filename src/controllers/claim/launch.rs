@@ -28,7 +28,7 @@ pub(super) enum Obstacle {
 
 impl Pass<'_> {
     pub async fn launch(&mut self) -> anyhow::Result<()> {
-        if self.record.failure.is_some() || self.record.removal.is_some() {
+        if self.record.is_given_up() {
             return self.ctx.delete(&self.claim).await;
         }
         if !self

@@ -21,9 +21,6 @@ use crate::plan::model::DoNotDisrupt;
 use crate::telemetry::controller::{self as health, Pass};
 
 const NAME: &str = "disruption";
-/// The least rest between laps, and the rest for each unit of time that a lap took to decide.
-const LEAST_REST: Duration = Duration::from_millis(200);
-const REST_FACTOR: u32 = 9;
 /// Pauses, avoided offerings and quota change without an event.
 const LONGEST_REST: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(1);
@@ -105,19 +102,11 @@ impl Controller {
             self.warn_of_settings(&mut warned);
 
             let acted = !lap.steps.is_empty();
+            let (claims, settings) = (&self.ctx.cluster.claims, &self.ctx.settings.disruption);
+            let rest = disruptor.rest(&lap, decided_in, claims.size(), settings);
             let result = self.carry_out(lap.steps).await;
             health::reconciled(NAME, result, started.elapsed());
-            let rest = match result {
-                Pass::Error => RETRY,
-                // A move's steps follow one another closely, so that its last check means something.
-                _ if acted => LEAST_REST,
-                _ => LEAST_REST.max(
-                    decided_in
-                        .saturating_mul(REST_FACTOR)
-                        .min(self.ctx.settings.disruption.consolidation_interval),
-                ),
-            };
-            tokio::time::sleep(rest).await;
+            tokio::time::sleep(if result == Pass::Error { RETRY } else { rest }).await;
             if !acted {
                 let patience = lap.recheck_at.map_or(LONGEST_REST, until).min(LONGEST_REST);
                 _ = tokio::time::timeout(patience, self.lap_due.notified()).await;

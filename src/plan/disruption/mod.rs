@@ -53,6 +53,10 @@ use super::provision::{Market, Options};
 use crate::api::record::{Cause, Record};
 use crate::api::{DisruptionReason, NodeClaim, OfferingKey};
 
+/// The least rest between laps, and the rest for each unit of time that a lap took to decide.
+const LEAST_REST: Duration = Duration::from_millis(200);
+const REST_FACTOR: u32 = 9;
+const IDLE_REST_PER_CLAIM: Duration = Duration::from_millis(1);
 /// After a search that found nothing, the next waits this many times as long as it took, within a limit.
 const SEARCH_REST_FACTOR: u32 = 20;
 const LONGEST_SEARCH_REST: Duration = Duration::from_secs(300);
@@ -183,6 +187,21 @@ impl Disruptor {
                 .min(LONGEST_SEARCH_REST);
             self.waiting.next_search = self.waiting.next_search.max(Some(after(now, rest)));
         }
+    }
+
+    /// How long to rest after `lap`, which took `took` in a cluster of this many claims. A lap looks
+    /// at every node and pod, so the rest grows with them and the share of a core does not.
+    pub fn rest(&self, lap: &Lap, took: Duration, claims: usize, settings: &Settings) -> Duration {
+        // A move's steps follow one another closely, so that its last check means something.
+        if !lap.steps.is_empty() {
+            return LEAST_REST;
+        }
+        let idle = match self.moves.are_under_way() {
+            true => Duration::ZERO,
+            false => IDLE_REST_PER_CLAIM.saturating_mul(claims.try_into().unwrap_or(u32::MAX)),
+        };
+        let earned = took.saturating_mul(REST_FACTOR).max(idle);
+        earned.min(settings.consolidation_interval).max(LEAST_REST)
     }
 
     /// The moves that a lap would begin, found without waiting and then forgotten.

@@ -204,6 +204,10 @@ impl Moves {
         arriving.filter_map(|(_, &claim)| claim.pool()).collect()
     }
 
+    pub fn are_under_way(&self) -> bool {
+        !self.active.is_empty()
+    }
+
     pub fn consolidating(&self) -> bool {
         self.active
             .iter()

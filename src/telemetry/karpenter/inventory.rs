@@ -8,6 +8,9 @@ use crate::telemetry::metric::{self, Gauge, Label, NODEPOOL, Page, metrics};
 
 const RESOURCE: Label = label("resource_type");
 const INSTANCE_TYPE: Label = label("instance_type");
+/// Generous guesses, for the length of a scrape.
+const SERIES_PER_NODE: usize = 20;
+const BYTES_PER_SERIES: usize = 600;
 
 /// Declares the gauges of a node, which share their labels: its name, phase and whether it is
 /// managed, then its own labels under these names, then the resource.
@@ -135,6 +138,10 @@ fn measured((resource, amount): (&str, i64)) -> (String, f64) {
 impl Inventory<'_> {
     /// Adds the gauges of nodes, pods and offerings to a scrape's text, and replaces the others.
     pub fn publish(&self, text: &mut String) {
+        // Room that is never written costs nothing, while each doubling would leave a copy behind.
+        let series =
+            SERIES_PER_NODE * self.nodes.len() + self.pods.len() + 2 * self.offerings.len();
+        text.reserve(series * BYTES_PER_SERIES);
         self.write_nodes(ALLOCATABLE.page(text), |node| node.allocatable);
         self.write_nodes(POD_REQUESTS.page(text), |node| &node.pods.requests);
         self.write_nodes(POD_LIMITS.page(text), |node| &node.pods.limits);

@@ -5,7 +5,7 @@ use crate::api::conditions::{DRIFTED, IMAGES_READY, KUBERNETES_VERSION_READY};
 use crate::api::nodeclass::StatusImage;
 use crate::api::{AksNodeClass, Condition, ConditionStatus, Period, annotations};
 use crate::plan::disruption::drift::{Evidence, Judgement, Kind, MachineFacts, restamp};
-use crate::plan::disruption::{Disruptor, budget};
+use crate::plan::disruption::{Disruptor, Lap, Step, budget};
 use crate::plan::model::DoNotDisrupt;
 
 fn shared(subscription: &str, version: &str) -> String {
@@ -418,4 +418,23 @@ fn a_roll_leaves_a_pool_as_evenly_over_its_zones_as_it_was() {
             "{budget}"
         );
     }
+}
+
+#[test]
+fn the_rest_between_laps_grows_with_the_cluster_unless_a_move_is_under_way() {
+    let rest = |rig: &Rig, lap: &Lap, took, claims| {
+        let took = std::time::Duration::from_millis(took);
+        let rest = rig.disruptor.rest(lap, took, claims, &rig.settings);
+        rest.as_millis()
+    };
+    let (mut rig, mut lap) = (fleet(1, json!({})).imaged(), Lap::default());
+    let idle = [10, 1000, 5000, 50_000].map(|claims| rest(&rig, &lap, 1, claims));
+    assert_eq!(idle, [200, 1000, 5000, 10_000]);
+    assert_eq!(rest(&rig, &lap, 500, 1000), 4500);
+
+    rig.publish(shared("s", "2"));
+    rig.run(30);
+    assert_eq!(rest(&rig, &lap, 100, 5000), 900);
+    lap.steps.push(Step::Unmark("main-0001".into()));
+    assert_eq!(rest(&rig, &lap, 100, 5000), 200);
 }

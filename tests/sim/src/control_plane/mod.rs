@@ -167,7 +167,7 @@ fn spawn(
     // Nothing of the user's, such as KUBECONFIG, a proxy or ETCD_* settings, may reach them.
     command.current_dir(dir).env_clear().env("HOME", dir);
     // Trades some memory for a good part of the CPU that start-up and bursts take.
-    command.env("GOGC", "300").env("GOMEMLIMIT", "5GiB");
+    command.env("GOGC", "300").env("GOMEMLIMIT", "4GiB");
     Process::spawn(arguments(&mut command), dir.join(format!("{name}.log")))
 }
 
@@ -206,6 +206,8 @@ fn etcd(dir: &Path, ports: &Ports) -> Result<Process> {
 fn api_server(dir: &Path, ports: &Ports) -> Result<Process> {
     spawn("kube-apiserver", dir, |command| {
         command
+            // With less, it does little but collect garbage once it holds 50,000 pods.
+            .env("GOMEMLIMIT", "9GiB")
             .arg(format!("--etcd-servers=http://{}", ports.etcd.address()))
             .arg(format!("--secure-port={}", ports.api.number()))
             .arg(format!(
