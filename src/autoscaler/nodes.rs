@@ -15,11 +15,16 @@ use kube::{
 
 use crate::{api::labels, fleet::pools::Pools};
 
+/// cluster-autoscaler puts it on before a drain, and takes it off if it gives up or restarts.
+const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
+
 struct Watch {
     events: BoxStream<'static, Result<Event<DeserializeGuard<Node>>, watcher::Error>>,
     pools: Pools,
     /// Each Node's pool and provider ID.
     known: HashMap<String, (String, String)>,
+    /// The Nodes that have [`TO_BE_DELETED`].
+    condemned: HashSet<String>,
 }
 
 /// Waits for the first list, and returns the task that goes on from there.
@@ -34,6 +39,7 @@ pub async fn watch(client: Client, pools: Pools) -> impl Future<Output = anyhow:
         events: watcher(Api::all(client), config).default_backoff().boxed(),
         pools,
         known: HashMap::new(),
+        condemned: HashSet::new(),
     };
     watch.until_listed().await;
     async move {
@@ -51,7 +57,9 @@ impl Watch {
                 Ok(Event::Init) => unlisted = self.known.keys().cloned().collect(),
                 Ok(Event::Apply(node) | Event::InitApply(node)) => {
                     unlisted.remove(&node.name_any());
-                    node.0.iter().for_each(|node| self.note(node));
+                    if let Ok(node) = &node.0 {
+                        self.note(node).await;
+                    }
                 }
                 Ok(Event::Delete(node)) => self.forget(&node.name_any()),
                 Ok(Event::InitDone) => {
@@ -64,7 +72,7 @@ impl Watch {
         false
     }
 
-    fn note(&mut self, node: &Node) {
+    async fn note(&mut self, node: &Node) {
         let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.clone());
         let Some(identity) = node
             .labels()
@@ -88,10 +96,17 @@ impl Watch {
         let ready =
             conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
         self.pools.node(&identity.0, &identity.1, Some(ready));
+        let mut taints = (node.spec.iter()).flat_map(|spec| spec.taints.iter().flatten());
+        if taints.any(|taint| taint.key == TO_BE_DELETED) {
+            self.condemned.insert(node.name_any());
+        } else if self.condemned.remove(&node.name_any()) {
+            self.pools.spare(&identity.0, &identity.1).await;
+        }
         self.known.insert(node.name_any(), identity);
     }
 
     fn forget(&mut self, name: &str) {
+        self.condemned.remove(name);
         if let Some((pool, provider_id)) = self.known.remove(name) {
             self.pools.node(&pool, &provider_id, None);
         }

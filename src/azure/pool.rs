@@ -255,9 +255,20 @@ impl Azure {
         }
     }
 
-    /// Starts deleting a pool. A pool that is gone already has no operation.
+    /// Waits for leave to delete this pool, once.
+    pub async fn pool_delete_permit(&self, id: &PoolId) -> Permit {
+        let route = Route::new(
+            id.cluster().subscription(),
+            &Method::DELETE,
+            Some(Service::Shared),
+        );
+        self.arm.permit(&route, Urgency::Urgent).await
+    }
+
+    /// One attempt to start deleting a pool. A pool that is gone already has no operation.
     pub async fn delete_pool(
         &self,
+        permit: Permit,
         id: &PoolId,
         ignore_budgets: bool,
     ) -> Result<Option<Operation>, Failure> {
@@ -265,7 +276,7 @@ impl Azure {
         if ignore_budgets {
             request = request.query("ignore-pod-disruption-budget", "true");
         }
-        match self.arm.call(&request, Urgency::Urgent).await {
+        match self.arm.send(permit, &request).await {
             Ok(reply) => Ok(Operation::started(&request, &reply)),
             Err(error) if absent(&error) => Ok(None),
             Err(error) => Err(error.into()),

@@ -27,10 +27,11 @@ use parking_lot::Mutex;
 pub use settings::{GroupSpec, Settings};
 use tokio::{sync::Notify, task::JoinSet};
 
+pub use crate::plan::pool::Outcome;
 use crate::{
     azure::{Azure, ClusterId, Failure, Pool, PoolId},
     catalog::ClusterFacts,
-    plan::pool::{Intent, Nodes, Tally, Verdict, Wish},
+    plan::pool::{Intent, Nodes, Tally, Wish},
 };
 
 /// Keeps what has been promised to cluster-autoscaler, by pool name. An empty intent is removed.
@@ -46,15 +47,6 @@ pub struct Report {
     pub outcome: Outcome,
     /// `None` if the pool could not be read.
     pub pool: Option<Option<Arc<Pool>>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
-    Is(Verdict),
-    /// The object should record that the pool is its own.
-    Adopt,
-    /// The object's finalizer can come off.
-    Release,
 }
 
 /// Cheap to clone. It makes no call until [`Pools::run`].
@@ -202,13 +194,7 @@ impl Pools {
                 None => nodes.remove(&id),
             }
         };
-        let slot = self
-            .0
-            .home
-            .pool(pool)
-            .ok()
-            .and_then(|pool| self.0.slots.lock().get(&pool).cloned());
-        if let Some(slot) = slot.filter(|_| before != ready) {
+        if let Some(slot) = self.home_slot(pool).filter(|_| before != ready) {
             let tally = slot.tally();
             let lost = before == Some(true) && tally.size_of(pool, &id).is_some();
             if tally.known && (lost || (ready.is_some() && !tally.has_seen(&id))) {
@@ -216,6 +202,27 @@ impl Pools {
                 slot.poke.notify_one();
             }
         }
+    }
+
+    /// Calls off the delete of a Node's machine, unless that has left: the Node takes pods again.
+    pub async fn spare(&self, pool: &str, provider_id: &str) {
+        let Some(slot) = self.home_slot(pool) else {
+            return;
+        };
+        let _editing = slot.editing.lock().await;
+        if slot.edit(|tally| tally.spare(&provider_id.to_lowercase())) {
+            tracing::warn!(
+                agent_pool = pool,
+                provider_id,
+                "a delete is called off, since its Node has lost cluster-autoscaler's taint"
+            );
+            slot.poke.notify_one();
+        }
+    }
+
+    fn home_slot(&self, pool: &str) -> Option<Arc<Slot>> {
+        let id = self.0.home.pool(pool).ok()?;
+        self.0.slots.lock().get(&id).cloned()
     }
 
     /// Of the home cluster, once a worker has read it.

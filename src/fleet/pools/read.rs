@@ -171,14 +171,19 @@ impl Worker {
         if let Some(cluster) = self.cluster.as_ref().filter(|_| {
             !pool.is_scale_set() && machines.iter().any(|it| tally.is_curious_about(it))
         }) {
-            azure
+            let described = azure
                 .describe_vms(
                     id.cluster().subscription(),
                     &cluster.facts.node_resource_group,
                     &mut machines,
                     urgency,
                 )
-                .await?;
+                .await;
+            // A missing node resource group has no VMs, and must not pass for a missing cluster.
+            described.or_else(|failure| match failure.status {
+                Some(404) => Ok(()),
+                _ => Err(failure),
+            })?;
         }
         Ok(machines)
     }

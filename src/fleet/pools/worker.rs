@@ -7,15 +7,14 @@ use std::{
 };
 
 use itertools::Itertools;
-use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Outcome, Report, Shared, Slot, State};
 use crate::{
     api::agentpool::PoolReason,
-    arm::{Backoff, Operation, Permit},
+    arm::{Backoff, Operation, Permit, Urgency},
     azure::{Cluster, Failure, Pool},
-    plan::pool::{self, Health, Step, Verdict, Wish},
+    plan::pool::{Deletes, Turn, Verdict, Wish, Write},
 };
 
 /// How old a reading may be that a write is built from.
@@ -59,18 +58,13 @@ pub(super) struct Running {
     pub poll_at: Instant,
 }
 
-pub(super) enum Write {
-    /// With the fields of the AgentPool that it changes, if any.
-    Put {
-        properties: Value,
-        declared: Option<(BTreeSet<&'static str>, Verdict)>,
-    },
-    DeleteMachines(Vec<String>),
+/// Each kind of write draws on other buckets.
+#[derive(Clone, Copy, PartialEq)]
+enum Call {
+    Put,
+    DeleteMachines,
     DeletePool,
 }
-
-/// Stands among an AgentPool's written fields for its deletion.
-pub(super) const DELETION: &str = "deletion";
 
 pub(super) struct Worker {
     pub shared: Arc<Shared>,
@@ -92,14 +86,12 @@ pub(super) struct Worker {
     pub failing_reads: bool,
     pub puts: Pace,
     pub deletes: Pace,
-    pub last_deleted: Vec<String>,
-    /// The most names that AKS may take in one delete.
-    pub delete_limit: usize,
+    pub batches: Deletes,
     /// Until then a create whose outcome is unknown may still arrive.
     pub doubt_until: Instant,
     /// Since when there has been something to write.
     pub due_since: Option<Instant>,
-    permit: Option<Permit>,
+    permit: Option<(Call, Permit)>,
 }
 
 impl Worker {
@@ -130,8 +122,7 @@ impl Worker {
             puts: Pace::new(poll, retry),
             deletes: Pace::new(poll, retry),
             failing_reads: false,
-            last_deleted: Vec::new(),
-            delete_limit: usize::MAX,
+            batches: Deletes::default(),
             doubt_until: if predecessor_may_be_creating {
                 now + retry
             } else {
@@ -152,15 +143,25 @@ impl Worker {
             if Instant::now() >= self.next_read() {
                 self.read().await;
             }
-            let (wake, wants_permit) = self.act().await;
+            let (wake, wanted) = self.act().await;
             let polls = self.running.iter().map(|running| running.poll_at);
             let wake = polls.chain(wake).fold(self.next_read(), Instant::min);
             tokio::select! {
                 () = self.slot.poke.notified() => {}
                 () = sleep_until(wake) => {}
-                permit = self.shared.azure.pool_permit(&self.slot.id), if wants_permit => self.permit = Some(permit),
+                Some(permit) = self.await_permit(wanted) => self.permit = Some(permit),
             }
         }
+    }
+
+    async fn await_permit(&self, call: Option<Call>) -> Option<(Call, Permit)> {
+        let (azure, id) = (&self.shared.azure, &self.slot.id);
+        let permit = match call? {
+            Call::Put => azure.pool_permit(id).await,
+            Call::DeleteMachines => azure.permit(id, Urgency::Urgent).await,
+            Call::DeletePool => azure.pool_delete_permit(id).await,
+        };
+        call.zip(Some(permit))
     }
 
     async fn retire(&self) -> bool {
@@ -203,9 +204,9 @@ impl Worker {
             .max(self.reads.next)
     }
 
-    /// Makes the write that is due, if it can. Returns when to come back, and whether a PUT waits
-    /// for a token.
-    async fn act(&mut self) -> (Option<Instant>, bool) {
+    /// Makes the write that is due, if it can. Returns when to come back, and which call waits for
+    /// a token. The write is chosen again once that has come, so a pause meanwhile stops it.
+    async fn act(&mut self) -> (Option<Instant>, Option<Call>) {
         let slot = self.slot.clone();
         let mut stored = slot.editing.lock().await;
         let state = slot.state.lock().clone();
@@ -223,18 +224,24 @@ impl Worker {
             .save(&slot, &mut stored, &slot.tally().intent)
             .await
         {
+            let error = format!("{error:#}");
             tracing::warn!(
                 agent_pool = slot.id.name(),
-                error = format!("{error:#}"),
+                error,
                 "could not store the pool's requests"
             );
+            let message =
+                format!("waiting until cluster-autoscaler's requests can be stored: {error}");
+            self.report(Outcome::Is(Verdict::new(PoolReason::Updating, message)));
+            self.permit = None;
             return (
                 Some(Instant::now() + self.shared.settings.agent_pool_poll_interval),
-                false,
+                None,
             );
         }
         // The resource may have been paused or released while Azure or the store was waited for.
         self.take_wish();
+        self.batches.keep_only(&slot.tally().doomed());
         // A group that names no size of a mixed pool still keeps an AgentPool's replicas off it.
         let all = self
             .pool
@@ -255,7 +262,7 @@ impl Worker {
                 self.deletes.next,
                 self.doubt_until,
             ];
-            return (holds.into_iter().filter(|until| *until > now).min(), false);
+            return (holds.into_iter().filter(|until| *until > now).min(), None);
         };
         let gathered =
             *self.due_since.get_or_insert(now) + self.shared.settings.agent_pool_batch_duration;
@@ -273,174 +280,75 @@ impl Worker {
         // A PUT that a reading has just made possible has gathered behind the last operation already.
         let ripe = declared || (fresh && matches!(write, Write::Put { .. }));
         if now < gathered && !ripe {
-            return (Some(gathered), false);
+            return (Some(gathered), None);
         }
-        if matches!(write, Write::Put { .. }) && self.permit.is_none() {
-            return (None, true);
+        let call = match write {
+            Write::Put { .. } => Call::Put,
+            Write::DeleteMachines(_) => Call::DeleteMachines,
+            Write::DeletePool => Call::DeletePool,
+        };
+        let Some((_, permit)) = self.permit.take().filter(|(held, _)| *held == call) else {
+            return (None, Some(call));
+        };
+        if !fresh && call != Call::DeleteMachines {
+            (self.permit, self.read_at) = (Some((call, permit)), now);
+            return (None, None);
         }
-
-        if !fresh && !matches!(write, Write::DeleteMachines(_)) {
-            self.read_at = now;
-            return (None, false);
-        }
-        match (write, self.permit.take()) {
-            (
-                Write::Put {
-                    properties,
-                    declared,
-                },
-                Some(permit),
-            ) => {
+        match write {
+            Write::Put {
+                properties,
+                declared,
+            } => {
                 let carried = slot.edit(|tally| tally.sending());
                 drop(stored);
                 self.put(permit, &properties, declared, carried).await;
             }
-            (Write::DeleteMachines(names), _) => {
+            Write::DeleteMachines(names) => {
                 drop(stored);
-                self.delete_machines(names).await;
+                self.delete_machines(permit, names).await;
             }
-            (Write::DeletePool, _) => {
+            Write::DeletePool => {
                 drop(stored);
-                self.delete_pool().await;
+                self.delete_pool(permit).await;
             }
-            (Write::Put { .. }, None) => {}
         }
         self.due_since = None;
-        (None, false)
+        (None, None)
     }
 
     /// Reports on the AgentPool, and returns the write that may be made now.
     fn plan(&self, served: &[String]) -> Option<Write> {
-        let (tally, now) = (self.slot.tally(), Instant::now());
-        let cluster = self.cluster.as_ref().filter(|_| self.current)?;
-        let counts = tally.counts(served);
-        let mut declared = None;
-        if let Some(wish) = &self.wish {
-            let step = pool::decide(
-                wish,
-                self.slot.id.name(),
-                self.pool.as_deref(),
-                cluster,
-                &counts,
-                !tally.intent.is_empty(),
-            );
-            let may_write = |fields: &BTreeSet<_>| {
-                now >= self.efforts.pace.next || fields.is_disjoint(&self.efforts.fields)
-            };
-            let deleting = || Verdict::new(PoolReason::Deleting, "deleting the pool");
-            let trouble = self
-                .slot
-                .state
-                .lock()
-                .trouble
-                .clone()
-                .filter(|_| now < self.puts.next);
-            self.report(match step {
-                Step::Rest(verdict) => Outcome::Is(verdict),
-                Step::Adopt => Outcome::Adopt,
-                Step::Release if now < self.doubt_until => Outcome::Is(deleting()),
-                Step::Release => Outcome::Release,
-                Step::Delete if may_write(&BTreeSet::from([DELETION])) => {
-                    declared = Some(Write::DeletePool);
-                    Outcome::Is(deleting())
-                }
-                Step::Delete => Outcome::Is(
-                    self.efforts
-                        .failure
-                        .as_deref()
-                        .map_or_else(deleting, Verdict::from),
-                ),
-                Step::Put {
-                    properties,
-                    fields,
-                    verdict,
-                } if may_write(&fields) || self.running.is_some() => {
-                    declared = Some(Write::Put {
-                        properties,
-                        declared: Some((fields, verdict.clone())),
-                    });
-                    Outcome::Is(trouble.as_deref().map_or(verdict, Verdict::from))
-                }
-                Step::Put { fields, .. } => Outcome::Is(self.held_back(&fields)),
-            });
-            if wish.spec.paused {
-                return None;
-            }
-        }
-        if matches!(declared, Some(Write::DeletePool)) {
-            return declared;
-        }
-        if self.running.is_some()
-            || self
-                .pool
-                .as_ref()
-                .is_some_and(|pool| !pool.state.is_settled())
-        {
-            return None;
-        }
-        let doomed = tally.doomed();
-        let untried = doomed.iter().all(|name| !self.last_deleted.contains(name));
-        if !doomed.is_empty() && (untried || now >= self.deletes.next) {
-            return Some(Write::DeleteMachines(
-                doomed.into_iter().take(self.delete_limit).collect(),
-            ));
-        }
-        let resize = || {
-            self.pool
-                .as_ref()
-                .filter(|_| tally.needs_put())
-                .map(|pool| pool::resized(pool, &counts))
+        let (state, now) = (self.slot.state.lock().clone(), Instant::now());
+        let nodes = self.shared.nodes_of(&self.slot.id);
+        let turn = Turn {
+            name: self.slot.id.name(),
+            wish: self.wish.as_deref(),
+            pool: self.pool.as_deref(),
+            cluster: self.cluster.as_ref().filter(|_| self.current)?,
+            tally: &state.tally,
+            nodes: &nodes,
+            served,
+            deletes: &self.batches,
+            running: self.running.is_some(),
+            in_doubt: now < self.doubt_until,
+            may_put: now >= self.puts.next,
+            may_repeat_delete: now >= self.deletes.next,
+            resting: (now < self.efforts.pace.next).then_some(&self.efforts.fields),
+            failure: self.efforts.failure.as_deref(),
+            trouble: state.trouble.as_deref(),
         };
-        let put = declared
-            .or_else(|| {
-                Some(Write::Put {
-                    properties: resize()?,
-                    declared: None,
-                })
-            })
-            .filter(|_| now >= self.puts.next)?;
-        if let Some(node) = tally
-            .uncounted(&self.shared.nodes_of(&self.slot.id))
-            .filter(|_| tally.known && !counts.served.is_empty())
-        {
+        let choice = turn.choose();
+        if let Some(outcome) = choice.outcome {
+            self.report(outcome);
+        }
+        if let Some(node) = choice.unlisted {
             tracing::warn!(
-                agent_pool = self.slot.id.name(),
+                agent_pool = turn.name,
                 node,
                 "not writing the pool while Azure does not list a Ready node of it"
             );
-            return None;
         }
-        Some(put)
-    }
-
-    /// Why a difference stands although it has been written.
-    fn held_back(&self, fields: &BTreeSet<&str>) -> Verdict {
-        let pool = self.pool.as_deref();
-        if let Some(failure) = self
-            .efforts
-            .failure
-            .as_deref()
-            .cloned()
-            .or_else(|| pool?.failure())
-        {
-            Verdict {
-                health: Health::Stalled,
-                ..Verdict::from(&failure)
-            }
-        } else if pool.is_some_and(Pool::is_spot) && fields.iter().eq(&["replicas"]) {
-            Verdict::new(
-                PoolReason::Updating,
-                "evicted machines will be replaced after a pause",
-            )
-        } else {
-            let fields = fields.iter().join(", ");
-            Verdict::new(
-                PoolReason::NotConverging,
-                format!(
-                    "{fields} differs again after a write; is something else changing the pool?"
-                ),
-            )
-        }
+        choice.write
     }
 
     pub fn report(&self, outcome: Outcome) {

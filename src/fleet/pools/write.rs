@@ -7,12 +7,12 @@ use tokio::time::Instant;
 
 use super::{
     Outcome,
-    worker::{DELETION, Running, Worker},
+    worker::{Running, Worker},
 };
 use crate::{
-    arm::{Operation, Permit, Urgency},
+    arm::{Operation, Permit},
     azure::{Deleted, Failure, PoolWrite},
-    plan::pool::{Carried, REPAIR, Verdict},
+    plan::pool::{Carried, DELETION, REPAIR, Verdict},
     telemetry::{
         azure::{Batch, batch_sent},
         pools::{self, Answer, Write},
@@ -94,39 +94,34 @@ impl Worker {
         pools::written(slot.id.name(), kind, answer);
     }
 
-    pub(super) async fn delete_machines(&mut self, names: Vec<String>) {
+    pub(super) async fn delete_machines(&mut self, permit: Permit, names: Vec<String>) {
         let (azure, id) = (self.shared.azure.clone(), self.slot.id.clone());
-        let deleted = azure
-            .delete_machines(azure.permit(&id, Urgency::Urgent).await, &id, &names)
-            .await;
+        let deleted = azure.delete_machines(permit, &id, &names).await;
         batch_sent(id.cluster().subscription(), Batch::Delete, names.len());
         self.read_again(Duration::ZERO);
         // Whatever the answer, a machine that is still listed afterwards is not asked for at once.
-        if self.last_deleted.iter().all(|name| !names.contains(name)) {
+        if self.batches.are_new(&names) {
             self.deletes.reset();
         }
         self.deletes.wait();
+        (self.batches).sent(names, matches!(deleted, Deleted::Refused(_)));
         let (answer, failure) = match deleted {
             Deleted::Accepted(operation) => {
                 self.started(operation);
                 (Answer::Accepted, None)
             }
             Deleted::NoneFound | Deleted::NoPool => (Answer::Retry, None),
-            Deleted::Refused(failure) => {
-                self.delete_limit = names.len().div_ceil(2);
-                (Answer::Refused, Some(failure))
-            }
+            Deleted::Refused(failure) => (Answer::Refused, Some(failure)),
             Deleted::Retry(failure) => (Answer::Retry, Some(failure)),
             Deleted::Unknown(failure) => (Answer::Unknown, Some(failure)),
         };
         if let Some(failure) = failure {
             self.slot.state.lock().trouble = Some(Arc::new(failure));
         }
-        self.last_deleted = names;
         pools::written(id.name(), Write::DeleteMachines, answer);
     }
 
-    pub(super) async fn delete_pool(&mut self) {
+    pub(super) async fn delete_pool(&mut self, permit: Permit) {
         let ignore_budgets = self
             .wish
             .as_ref()
@@ -134,9 +129,16 @@ impl Worker {
         let deleted = self
             .shared
             .azure
-            .delete_pool(&self.slot.id, ignore_budgets)
+            .delete_pool(permit, &self.slot.id, ignore_budgets)
             .await;
         self.read_again(Duration::ZERO);
+        if let Err(failure) = &deleted
+            && (failure.is_transient() || failure.status == Some(401))
+        {
+            self.slot.state.lock().trouble = Some(Arc::new(failure.clone()));
+            self.deletes.wait();
+            return pools::written(self.slot.id.name(), Write::Delete, Answer::Retry);
+        }
         let failure = deleted
             .map(|operation| self.started(operation.map(Box::new)))
             .err()

@@ -183,6 +183,14 @@ pub fn decide(
                 );
             }
             if ours.is_none() {
+                if let Some((size, held)) = shrunk_by_default(spec, pool, counts) {
+                    return rest(
+                        PoolReason::NotAdopted,
+                        format!(
+                            "the pool has {held} nodes of {size}, and unset replicas mean 1; set replicas to adopt it"
+                        ),
+                    );
+                }
                 return if spec.paused { paused() } else { Step::Adopt };
             }
             if pool.text("powerState/code") == Some("Stopped") {
@@ -246,6 +254,19 @@ pub fn decide(
     } else {
         Step::Rest(verdict)
     }
+}
+
+/// A size, with its count, that would lose nodes only because the spec does not say how many it has.
+fn shrunk_by_default(spec: &AgentPoolSpec, pool: &Pool, counts: &Counts) -> Option<(String, u32)> {
+    let mut unsaid = spec.profiles().into_iter().filter(|size| {
+        size.replicas.is_none()
+            && size.cluster_autoscaler.or(spec.scaling).is_none()
+            && !counts.served.contains_key(&size.sku.to_ascii_lowercase())
+    });
+    unsaid.find_map(|size| {
+        let held = pool.count(&size.sku).filter(|held| *held > 1)?;
+        Some((size.sku, held))
+    })
 }
 
 /// Stands among the differing fields when the pool's last operation failed.

@@ -94,6 +94,9 @@ async fn a_pool_that_was_there_is_touched_only_once_it_is_adopted_and_matches() 
         said.contains("maxPods is") && said.contains("scaleSetPriority is"),
         "{said}"
     );
+    rig.declare(spec(json!({"adopt": true})));
+    rig.becomes("NotAdopted").await;
+    assert!(format!("{:?}", rig.outcome).contains("has 2 nodes"));
     rig.wish.as_mut().unwrap().deleting = true;
     rig.becomes("Release").await;
 
@@ -141,6 +144,58 @@ async fn a_pause_during_a_slow_read_stops_the_write_that_would_follow() {
     rig.declare(spec(json!({"paused": true, "replicas": 3})));
     rig.run(120).await;
     assert_eq!((rig.reason(), rig.writes()), ("Paused", 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_stops_a_delete_that_waits_to_be_sent_again() {
+    for kind in [FaultKind::Throttle, FaultKind::ServerError] {
+        let mut rig = ready_with(json!({})).await;
+        let fault = Fault::new(kind).operation(Operation::DeletePool);
+        rig.azure.add_fault(fault.delay(Duration::from_secs(20)));
+        rig.wish.as_mut().unwrap().deleting = true;
+        rig.until("asked", |rig| rig.calls(Operation::DeletePool) > 0)
+            .await;
+        rig.declare(spec(json!({"paused": true})));
+        rig.azure.clear_faults();
+        rig.run(300).await;
+        assert_eq!((rig.reason(), rig.vms("p").len()), ("Paused", 1), "{kind}");
+        rig.declare(spec(json!({})));
+        rig.becomes("Release").await;
+        assert_eq!(rig.azure.pool_json("p"), None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_404_for_the_node_resource_group_says_nothing_about_the_pool() {
+    let mut rig = Rig::start(&[], &[]).await;
+    rig.azure.add_fault(Fault {
+        status: Some(404),
+        ..Fault::new(FaultKind::ServerError).operation(Operation::ListVms)
+    });
+    rig.declare(spec(
+        json!({"type": "VirtualMachines", "scaleSetPriority": "Spot"}),
+    ));
+    rig.becomes("Ready").await;
+    assert!(rig.calls(Operation::ListVms) > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_is_held_back_says_what_it_waits_for() {
+    let served =
+        |labels| json!({"clusterAutoscaler": {"minSize": 1, "maxSize": 9}, "nodeLabels": labels});
+    let says = |rig: &Rig, words| format!("{:?}", rig.outcome).contains(words);
+    let mut rig = ready_with(served(json!({}))).await;
+    rig.pools.node("p", "azure:///unlisted", Some(true));
+    rig.declare(spec(served(json!({"a": "b"}))));
+    rig.until("named", |rig| says(rig, "Ready Node azure:///unlisted"))
+        .await;
+    rig.store.broken.store(true, Ordering::SeqCst);
+    rig.pools.increase(&rig.group("p"), 1).await.unwrap_err();
+    rig.until("said", |rig| says(rig, "the store is down"))
+        .await;
+    rig.store.broken.store(false, Ordering::SeqCst);
+    rig.pools.node("p", "azure:///unlisted", None);
+    rig.becomes("Ready").await;
 }
 
 #[tokio::test(start_paused = true)]

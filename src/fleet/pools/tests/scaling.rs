@@ -414,3 +414,23 @@ async fn no_count_is_written_while_a_ready_node_is_missing_from_the_list() {
     rig.pools.node("p", &unlisted, None);
     rig.settles_at("p", 3).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_that_waits_is_called_off_for_a_node_that_takes_pods_again() {
+    for pool in both_kinds(3) {
+        let mut rig = serving(pool).await;
+        let ids = rig.instances("p", |_| true);
+        rig.increase("p", 1).await.unwrap();
+        rig.until("busy", |rig| rig.writes() == 1).await;
+        rig.delete("p", &ids[..2]).await.unwrap();
+        rig.pools.spare("p", &ids[0]).await;
+        rig.pools.spare("p", &ids[2]).await;
+        for _ in 0..300 {
+            rig.run(1).await;
+            assert_eq!(rig.group("p").target(), 3);
+        }
+        rig.settles_at("p", 3).await;
+        let left = rig.instances("p", |_| true);
+        assert!(left.contains(&ids[0]) && !left.contains(&ids[1]));
+    }
+}

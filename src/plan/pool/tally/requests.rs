@@ -162,6 +162,21 @@ impl Tally {
         Ok(())
     }
 
+    /// Takes back the delete of the machine with this ID in lower case. Tells whether it was waiting.
+    pub fn spare(&mut self, id: &str) -> bool {
+        let member = self.members.get(id);
+        let Some(member) = member.filter(|member| member.standing != Standing::Deleting) else {
+            return false;
+        };
+        let waited = self.intent.deleting.remove(&member.name);
+        // Or it would be taken for a new machine that honours a ticket.
+        let goal = (member.size.as_ref()).and_then(|size| self.intent.goals.get_mut(size));
+        if let Some(goal) = goal {
+            goal.machines = goal.machines.saturating_add(waited.into());
+        }
+        waited
+    }
+
     fn can_withdraw(&self, ticket: u32) -> bool {
         matches!(self.progress.get(&ticket), None | Some(Progress::Failed(_)))
     }
