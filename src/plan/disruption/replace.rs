@@ -1,7 +1,5 @@
 //! Replaces drifted nodes, as many at a time as budgets allow.
 
-use std::collections::HashSet;
-
 use itertools::Itertools;
 
 use super::hold::{Hold, Why};
@@ -11,7 +9,6 @@ use super::search::{Search, no_place, not_bought_yet};
 use super::view::Member;
 use crate::api::DisruptionReason::Drifted;
 use crate::api::conditions::DRIFTED;
-use crate::plan::model::Node;
 use crate::plan::provision::{Market, Plan, Trial, WhatIf, launches_for};
 
 impl<'s, 'a> Search<'s, 'a> {
@@ -107,7 +104,7 @@ impl<'s, 'a> Search<'s, 'a> {
             .claims
             .values()
             .filter(|claim| claim.conditions().is_true(DRIFTED));
-        let drifted: HashSet<_> = drifted.filter_map(|claim| claim.node_name()).collect();
+        let drifted = drifted.filter_map(|claim| claim.node_name());
         let mut what_if = None;
         for member in members {
             if let Err(hold) = self.budgets.allow(member, Drifted, 0) {
@@ -117,17 +114,15 @@ impl<'s, 'a> Search<'s, 'a> {
             if self.moves.reserves(member.name) {
                 continue;
             }
-            let what_if = what_if
-                .get_or_insert_with(|| WhatIf::new(world.snapshot, market, &options, world.now));
+            let what_if = what_if.get_or_insert_with(|| {
+                WhatIf::new(world.snapshot, market, &options, world.now).avoiding(drifted.clone())
+            });
             // A pod sent to another drifted node moves twice, so that is the second choice.
-            let (without, current) = ([member.name], |node: &Node| !drifted.contains(&*node.name));
-            let mut trial = Trial {
-                open: &current,
-                ..Trial::without(&without)
-            };
+            let without = [member.name];
+            let mut trial = Trial::without(&without);
             let mut plan = what_if.try_out(&trial);
             if !plan.unschedulable.is_empty() {
-                trial = Trial::without(&without);
+                trial.anywhere = true;
                 plan = what_if.try_out(&trial);
             }
             match self.is_workable(&plan) {

@@ -28,6 +28,9 @@ enum Set<'a> {
     Mounting(&'a str, &'a str),
 }
 
+/// A namespace, if there is only one, and a label's key and value.
+type Anchor<'a> = (Option<&'a str>, &'a str, &'a str);
+
 struct Use<'a> {
     set: Set<'a>,
     /// Whether a rule counts it node by node.
@@ -41,8 +44,8 @@ pub struct Counters<'a> {
     snapshot: &'a Snapshot,
     uses: Vec<Use<'a>>,
     numbers: FnvHashMap<Set<'a>, Counter>,
-    /// Selectors by a label that they insist on, so that a pod is tested against few of them.
-    anchored: FnvHashMap<(&'a str, &'a str), Vec<Counter>>,
+    /// Selectors by what they insist on, so that a pod is tested against few of them.
+    anchored: FnvHashMap<Anchor<'a>, Vec<Counter>>,
     unanchored: Vec<Counter>,
 }
 
@@ -74,10 +77,20 @@ impl<'a> Counters<'a> {
                     Test::In(values) => Some((&*r.key, values)),
                     _ => None,
                 });
-            match anchor {
-                Some((key, values)) => values
+            let namespace =
+                selectors
                     .iter()
-                    .for_each(|value| self.anchored.entry((key, value)).or_default().push(counter)),
+                    .find_map(|selector| match selector.namespaces.as_deref()? {
+                        [only] => Some(*only),
+                        _ => None,
+                    });
+            match anchor {
+                Some((key, values)) => values.iter().for_each(|value| {
+                    self.anchored
+                        .entry((namespace, key, value))
+                        .or_default()
+                        .push(counter)
+                }),
                 None => self.unanchored.push(counter),
             }
         }
@@ -187,7 +200,8 @@ impl<'a> Counters<'a> {
         };
         let candidates = labels
             .iter()
-            .filter_map(|(key, value)| self.anchored.get(&(key, value)))
+            .cartesian_product([None, Some(&*shape.namespace)])
+            .filter_map(|((key, value), namespace)| self.anchored.get(&(namespace, key, value)))
             .flatten()
             .chain(&self.unanchored);
         let matching = candidates.filter(|counter| matches!(&self.uses[**counter].set, Set::Matching(all) if all.iter().all(selects)));

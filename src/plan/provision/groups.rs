@@ -18,6 +18,9 @@ use crate::plan::Snapshot;
 use crate::plan::model::{DISK_DRIVER, Pod, Shape, Spread};
 use crate::plan::requirements::Requirements;
 
+/// Each of a pod's alternatives is tried at each level of its [`Ladder`], on every pass.
+const MOST_CHOICES: usize = 512;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Kind<'a> {
     Near,
@@ -63,6 +66,8 @@ pub struct Groups<'a> {
     pub counters: Counters<'a>,
     /// Per counter, the host of each running pod in it.
     pub residents: Vec<Vec<usize>>,
+    /// Per daemon, the counters that its pods are in.
+    pub of_daemon: Vec<Vec<Counter>>,
     /// Per host.
     pub crowds: Vec<Crowd>,
     /// Whether any pod, running or not, spreads over zones.
@@ -133,6 +138,12 @@ impl<'a> Groups<'a> {
                     "it has dynamic resource claims, which windlass does not plan for".to_owned(),
                 );
             }
+            let levels = ladders[&Arc::as_ptr(&pod.shape)].bottom + 1;
+            if levels.saturating_mul(pod.shape.node_terms.len()) > MOST_CHOICES {
+                return Err(format!(
+                    "its node selector terms, times one more than its preferences, exceed the limit of {MOST_CHOICES}"
+                ));
+            }
             let key = (
                 Arc::as_ptr(&pod.shape),
                 classify(pod),
@@ -191,6 +202,7 @@ impl<'a> Groups<'a> {
             of_pod,
             counters,
             residents,
+            of_daemon,
             crowds,
             spreads_over_zones,
         }

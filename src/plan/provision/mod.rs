@@ -23,6 +23,7 @@ mod ledger;
 mod min_values;
 mod nominations;
 mod offers;
+mod openings;
 mod pack;
 mod planner;
 mod room;

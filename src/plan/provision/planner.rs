@@ -17,6 +17,7 @@ use super::lanes::{Lane, Lanes};
 use super::launch::Launches;
 use super::ledger::Ledger;
 use super::offers::Offers;
+use super::openings::Openings;
 use super::pack::{Packing, Strategy};
 use super::solve::Solution;
 use super::sources::Source;
@@ -136,12 +137,9 @@ impl<'a> Planner<'a> {
 
     /// Plans for the pods that wait now. With `keep`, later questions find that room taken.
     pub(super) fn plan_waiting(&mut self, keep: bool) -> Plan {
-        let open = self
-            .hosts
-            .all
-            .iter()
-            .map(|host| matches!(host.state, State::Ready | State::Arriving))
-            .collect();
+        let open = Openings::new(&self.hosts.all, |host| {
+            matches!(host.state, State::Ready | State::Arriving)
+        });
         let scope = Scope {
             gone: Vec::new(),
             open,

@@ -8,7 +8,6 @@ use super::bits::Bits;
 use super::crowd::{Cap, Counter, HostRules};
 use super::filters::{Conditions, Domain, Filter, Key};
 use super::groups::{Group, Kind, Rule};
-use super::hosts::Daemon;
 use super::lanes::Lane;
 use super::planner::Planner;
 use crate::api::labels;
@@ -220,13 +219,9 @@ impl<'a> Planner<'a> {
     /// The offers that come with a daemon that is in this counter.
     pub(super) fn with_daemon(&mut self, counter: Counter) -> Lane {
         *self.daemon_lanes.entry(counter).or_insert_with(|| {
-            let counted = |daemon: &Daemon| {
-                self.groups
-                    .counters
-                    .of(&daemon.set.shape, &daemon.set.labels, &[])
-                    .contains(&counter)
-            };
-            let daemons = self.hosts.daemons.iter().positions(counted).collect_vec();
+            let daemons = (self.groups.of_daemon.iter())
+                .positions(|counters| counters.contains(&counter))
+                .collect_vec();
             if daemons.is_empty() {
                 return Lane::EMPTY;
             }

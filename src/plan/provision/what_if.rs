@@ -3,27 +3,31 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use fnv::FnvHashMap;
+use fnv::{FnvHashMap, FnvHashSet};
 use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::assign::{Assignment, Scope};
 use super::crowd::Counter;
-use super::hosts::{Host, Hosts, State};
+use super::hosts::{Hosts, State};
 use super::lanes::Lane;
 use super::ledger::Ledger;
+use super::openings::Openings;
 use super::pack::{Packing, Strategy};
 use super::planner::{Planner, movable, waiting_pods};
 use super::volumes::Storage;
 use super::{Market, Options, Plan};
-use crate::api::{CapacityType, Zone, labels};
+use crate::api::{Zone, labels};
 use crate::plan::Snapshot;
-use crate::plan::model::{Node, Pod};
+use crate::plan::model::Pod;
 
 /// Answers where the pods of some nodes would go. It is not `Send`: make it on the thread that uses it.
 pub struct WhatIf<'a> {
     planner: Planner<'a>,
-    capacity_lanes: FnvHashMap<CapacityType, Lane>,
+    /// The Nodes that a trial gives no pods, unless it says so.
+    avoided: FnvHashSet<usize>,
+    /// By [`Trial::anywhere`]. Each holds until the next commit.
+    openings: [Option<Openings>; 2],
 }
 
 /// A removal to try.
@@ -31,10 +35,8 @@ pub struct WhatIf<'a> {
 pub struct Trial<'t> {
     /// The nodes that would go, by their own or their claims' names.
     pub without: &'t [&'t str],
-    /// Which of the other ready nodes may be given pods. Claims on their way never are.
-    pub open: &'t dyn Fn(&Node) -> bool,
-    /// Buy only this kind of capacity.
-    pub capacity_type: Option<CapacityType>,
+    /// Give pods even to the Nodes that are [avoided](WhatIf::avoiding). Claims on their way never get any.
+    pub anywhere: bool,
     /// Buy nothing: pods that find no room are unschedulable.
     pub no_launches: bool,
     /// [`Strategy::FirstFit`] gives a single node whenever one can hold the pods.
@@ -45,8 +47,7 @@ impl<'t> Trial<'t> {
     pub fn without(nodes: &'t [&'t str]) -> Self {
         Self {
             without: nodes,
-            open: &|_| true,
-            capacity_type: None,
+            anywhere: false,
             no_launches: false,
             strategy: Strategy::Cheapest,
         }
@@ -100,8 +101,19 @@ impl<'a> WhatIf<'a> {
         planner.plan_waiting(true);
         Self {
             planner,
-            capacity_lanes: FnvHashMap::default(),
+            avoided: FnvHashSet::default(),
+            openings: [None, None],
         }
+    }
+
+    /// Keeps pods off the Nodes with these names.
+    pub fn avoiding<'n>(mut self, nodes: impl IntoIterator<Item = &'n str>) -> Self {
+        let hosts = nodes
+            .into_iter()
+            .filter_map(|name| self.planner.host_named.get(name));
+        self.avoided.extend(hosts);
+        self.openings = [None, None];
+        self
     }
 
     /// Plans for the movable pods of the nodes that would go, and changes nothing. Those nodes' share
@@ -132,10 +144,14 @@ impl<'a> WhatIf<'a> {
             .merge(&planner.kept.gone)
             .copied()
             .collect_vec();
-        let takes_pods =
-            |host: &Host| host.state == State::Ready && host.node.is_some_and(trial.open);
-        let mut open = planner.hosts.all.iter().map(takes_pods).collect_vec();
-        gone.iter().for_each(|host| open[*host] = false);
+        let openings = self.openings[usize::from(trial.anywhere)].get_or_insert_with(|| {
+            let mut open = Openings::new(&planner.hosts.all, |host| host.state == State::Ready);
+            let avoided = self.avoided.iter().filter(|_| !trial.anywhere);
+            avoided.for_each(|host| open.close(*host));
+            open
+        });
+        let mut open = openings.clone();
+        gone.iter().for_each(|host| open.close(*host));
         let mut ledger = planner.kept.ledger.clone();
         let mut vacated = Vec::new();
         for host in going.iter().map(|host| &planner.hosts.all[*host]) {
@@ -149,14 +165,10 @@ impl<'a> WhatIf<'a> {
                 vacated.extend(zone.and_then(|zone| Some((pool, Zone::from_label(zone)?))));
             }
         }
-        let lane = match trial.capacity_type {
-            _ if trial.no_launches => Lane::EMPTY,
-            None => planner.on_sale,
-            Some(kind) => *self.capacity_lanes.entry(kind).or_insert_with(|| {
-                planner
-                    .lanes
-                    .of(offers.those(|offer| offers.sites[offer.site].capacity_type == kind))
-            }),
+        let lane = if trial.no_launches {
+            Lane::EMPTY
+        } else {
+            planner.on_sale
         };
         let pods = going
             .iter()
@@ -179,6 +191,7 @@ impl<'a> WhatIf<'a> {
         let plan = planner.plan(pods, &scope, trial.strategy, keep);
         if keep {
             planner.kept.gone = scope.gone;
+            self.openings = [None, None];
         } else {
             count(1);
         }

@@ -11,7 +11,6 @@ use crate::plan::disruption::World;
 use crate::plan::disruption::hold::{Hold, Why};
 use crate::plan::disruption::search::{no_place, not_bought_yet};
 use crate::plan::disruption::view::{Member, View, name_of};
-use crate::plan::model::Node;
 use crate::plan::provision::{Launch, Market, Options, Plan, Strategy, Trial, WhatIf};
 use crate::plan::requirements::Requirements;
 
@@ -107,13 +106,12 @@ impl<'t, 'a> Trials<'t, 'a> {
         let world = self.world;
         let what_if = self.what_if.get_or_insert_with(|| {
             WhatIf::new(world.snapshot, self.market, self.options, world.now)
+                .avoiding(self.closed.iter().copied())
         });
         let without = group.iter().map(|member| member.name).collect_vec();
-        let open = |node: &Node| self.closed.is_empty() || !self.closed.contains(&*node.name);
         ask(
             what_if,
             &Trial {
-                open: &open,
                 no_launches: world.switches.launches_suspended,
                 strategy,
                 ..Trial::without(&without)

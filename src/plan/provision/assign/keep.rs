@@ -4,18 +4,17 @@
 //! nodes arrive. So a nominated pod goes back to its node, and a pod that has lost its place waits for
 //! the rest of its wave as long as those nodes have the room between them.
 
+use std::cell::LazyCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fnv::{FnvHashMap, FnvHashSet};
-use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::{Assigner, Batch};
 use crate::api::Resources;
 use crate::plan::model::Pod;
-use crate::plan::provision::hosts::State;
 use crate::plan::provision::nominations::{digest, planned_for};
 use crate::plan::provision::stages::Stage;
 
@@ -28,13 +27,11 @@ impl<'a> Assigner<'_, 'a> {
     /// Takes out of the batches the pods that have a place from an earlier pass.
     pub(super) fn keep_promises(&mut self, batches: &mut [Batch<'a>]) {
         let (hosts, nominations) = (Rc::clone(&self.hosts), &self.planner.options.nominations);
-        let arriving = (0..hosts.all.len())
-            .filter(|host| hosts.all[*host].state == State::Arriving && self.scope.open[*host])
-            .collect_vec();
+        let arriving = &self.scope.open.arriving;
         if arriving.is_empty() && nominations.targets().next().is_none() {
             return;
         }
-        let targets: FnvHashSet<_> = nominations.targets().collect();
+        let targets = LazyCell::new(|| nominations.targets().collect::<FnvHashSet<_>>());
         // Claims that no pod is known to wait for were made by a predecessor.
         let inherited = arriving
             .iter()
@@ -83,7 +80,7 @@ impl<'a> Assigner<'_, 'a> {
         for (batch, mut lost) in batches.iter_mut().zip(displaced) {
             let (stage, mut stuck) = (self.loosest(lost.group), false);
             lost.pods.retain(|&pod| {
-                stuck = stuck || !self.wait_for_wave(pod, lost.group, &stage, &arriving, inherited);
+                stuck = stuck || !self.wait_for_wave(pod, lost.group, &stage, arriving, inherited);
                 stuck
             });
             batch.pods.splice(0..0, lost.pods);
@@ -103,7 +100,7 @@ impl<'a> Assigner<'_, 'a> {
             .planner
             .host_named
             .get(&*nomination.target)
-            .filter(|host| self.scope.open[**host])?;
+            .filter(|host| self.open.has(**host))?;
         let start = nominations.backlog_seen.max(nomination.since);
         Some((at, self.hosts.all[at].wait_of(pod, start, self.planner.now)))
     }

@@ -22,6 +22,7 @@ use super::groups::Groups;
 use super::hosts::Hosts;
 use super::lanes::Lane;
 use super::ledger::Ledger;
+use super::openings::Openings;
 use super::pack::Item;
 use super::planner::Planner;
 use super::room::Room;
@@ -34,8 +35,7 @@ use crate::plan::model::Pod;
 pub struct Scope {
     /// Hosts to leave out, with their pods, in order.
     pub gone: Vec<usize>,
-    /// Per host, whether it takes pods.
-    pub open: Vec<bool>,
+    pub open: Openings,
     pub lane: Lane,
     pub ledger: Ledger,
 }
@@ -92,6 +92,8 @@ struct Attempt<'a> {
     /// The first host not looked at yet, and those that only their domains ruled out.
     next_host: usize,
     waiting: Vec<(Vec<Option<Domain>>, VecDeque<usize>)>,
+    /// The first host that may take an overdue pod.
+    next_unused: usize,
 }
 
 struct Assigner<'p, 'a> {
@@ -103,8 +105,7 @@ struct Assigner<'p, 'a> {
     allowance: FnvHashMap<Step, u32>,
     tallies: Tallies,
     wants: Wants,
-    /// Each open host's CPU and memory at the start, side by side so that a search runs through them fast.
-    room: Vec<(i64, i64)>,
+    open: Openings,
     taken: FnvHashMap<usize, Taken<'a>>,
     /// Whether a counter has a pod on an existing node, for those asked about or added to.
     inhabited: FnvHashMap<Counter, bool>,
@@ -121,12 +122,7 @@ pub fn assign<'a>(
     hindsight: Hindsight,
 ) -> Assignment<'a> {
     let mut assigner = Assigner {
-        room: (planner.hosts.all.iter().zip(&scope.open))
-            .map(|(host, open)| match open {
-                true => (host.free.cpu, host.free.memory),
-                false => (0, 0),
-            })
-            .collect(),
+        open: scope.open.clone(),
         hosts: Rc::clone(&planner.hosts),
         groups: Rc::clone(&planner.groups),
         planner,
@@ -173,7 +169,7 @@ impl<'a> Assigner<'_, 'a> {
         } else {
             self.planner.stage_count(group)
         };
-        for step in 0..steps {
+        for step in (0..steps).step_by(self.groups.all[group].terms.len().max(1)) {
             let stage = self.planner.stage(group, step);
             self.tallies_of(&stage);
         }
@@ -253,6 +249,7 @@ impl<'a> Assigner<'_, 'a> {
             merits,
             new_node_rules,
             next_host: 0,
+            next_unused: 0,
             waiting: Vec::new(),
         }
     }

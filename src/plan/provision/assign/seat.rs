@@ -26,11 +26,9 @@ impl<'a> Assigner<'_, 'a> {
                 }
             }
         }
-        let Resources { cpu, memory, .. } = self.groups.all[attempt.step.0].shape.requests;
-        let roomy = |room: &(i64, i64)| (cpu <= room.0.max(0)) & (memory <= room.1.max(0));
-        while let Some(passed) = self.room[attempt.next_host..].iter().position(roomy) {
-            attempt.next_host += passed;
-            let host = attempt.next_host;
+        let requests = &self.groups.all[attempt.step.0].shape.requests;
+        while let Some(host) = self.open.first_roomy(attempt.next_host, requests) {
+            attempt.next_host = host;
             if self.has_room(attempt.step.0, &attempt.stage, host) {
                 let domains = domains(&attempt.stage, host);
                 if self.allows(attempt, &domains) {
@@ -47,21 +45,24 @@ impl<'a> Assigner<'_, 'a> {
             }
             attempt.next_host += 1;
         }
-        attempt.next_host = self.room.len();
+        attempt.next_host = self.hosts.all.len();
         None
     }
 
     /// For a pod that kube-scheduler will not bind although it seems to fit: a host that is on its way
     /// or runs no workload. Trusting those is what keeps such a pod from buying node after node.
-    pub(super) fn find_unused_host(&mut self, attempt: &Attempt<'a>) -> Option<usize> {
-        (0..self.hosts.all.len()).find(|&at| {
+    pub(super) fn find_unused_host(&mut self, attempt: &mut Attempt<'a>) -> Option<usize> {
+        for at in attempt.next_unused..self.hosts.all.len() {
             let host = &self.hosts.all[at];
             let unused = host.state == State::Arriving
                 || (host.claim.is_some() && host.pods.iter().all(|pod| pod.belongs_to_node()));
-            unused
-                && self.has_room(attempt.step.0, &attempt.stage, at)
-                && self.allows(attempt, &domains(&attempt.stage, at))
-        })
+            if !unused || !self.has_room(attempt.step.0, &attempt.stage, at) {
+                attempt.next_unused += usize::from(attempt.next_unused == at);
+            } else if self.allows(attempt, &domains(&attempt.stage, at)) {
+                return Some(at);
+            }
+        }
+        None
     }
 
     /// Everything but the rules about domains.
@@ -75,7 +76,7 @@ impl<'a> Assigner<'_, 'a> {
 
     /// Everything but resources and the rules about domains.
     pub(super) fn welcomes(&mut self, group: usize, stage: &Stage, host: usize) -> bool {
-        if !self.scope.open[host] || !stage.hosts.hosts.has(host) {
+        if !self.open.has(host) || !stage.hosts.hosts.has(host) {
             return false;
         }
         let rules = &stage.host_rules;
@@ -123,6 +124,7 @@ impl<'a> Assigner<'_, 'a> {
         taken.free -= &group.shape.requests;
         group.volumes.attach(&mut taken.attachable, &taken.crowd);
         taken.crowd.add(rules, 1);
+        self.open.shrink(host, &self.taken[&host].free);
         self.inhabited
             .extend(rules.counts.iter().map(|counter| (*counter, true)));
         self.tallies.add_on_host(&group.counters, host);

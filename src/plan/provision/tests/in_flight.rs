@@ -243,13 +243,15 @@ fn a_trial_changes_nothing_and_a_commit_takes_the_room() {
             "small-0001"
         );
     }
-    assert_eq!(
-        target(what_if.try_out(&Trial {
-            open: &|node| node.name != "small-0001",
+    let mut choosy = WhatIf::new(&world.snapshot, &world.market, &world.options, world.now)
+        .avoiding(["small-0001"]);
+    let targets = [false, true].map(|anywhere| {
+        target(choosy.try_out(&Trial {
+            anywhere,
             ..Trial::without(&["small-0003"])
-        })),
-        "small-0002"
-    );
+        }))
+    });
+    assert_eq!(targets, ["small-0002", "small-0001"]);
     what_if.commit(&Trial::without(&["small-0003"]));
     assert_eq!(
         sizes(&what_if.try_out(&Trial::without(&["small-0002"]))),

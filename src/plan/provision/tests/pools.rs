@@ -323,6 +323,28 @@ fn pods_that_no_pool_is_meant_for_buy_nothing() {
 }
 
 #[test]
+fn a_pod_with_too_many_choices_is_refused_and_the_others_are_planned() {
+    let choosy = |name, terms, preferences| {
+        let term = |n| json!({"matchExpressions": [require("team", "NotIn", &[&format!("t{n}")])]});
+        let preferred = (0..preferences).map(|n| json!({"weight": 1, "preference": term(n)}));
+        let affinity = json!({"nodeAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution":
+                {"nodeSelectorTerms": (0..terms).map(term).collect::<Vec<_>>()},
+            "preferredDuringSchedulingIgnoredDuringExecution": preferred.collect::<Vec<_>>(),
+        }});
+        pods(name, 1, "1", json!({"affinity": affinity}))
+    };
+    let plan = World::new([
+        general(),
+        choosy("within", 32, 15),
+        choosy("past", 1000, 100),
+    ])
+    .plan();
+    assert_eq!(plan.launches.len(), 1);
+    assert_left_out(&plan, 1, Reason::NoCompatibleInstanceTypes, "limit of 512");
+}
+
+#[test]
 fn an_open_label_takes_the_value_that_its_pods_want() {
     let teams = pool_with(
         "teams",
