@@ -89,7 +89,11 @@ fn as_setting(arg: Arg) -> Arg {
 
 /// A refused value is quoted, and may hold a password or an escape sequence.
 fn tame(mut error: clap::Error) -> clap::Error {
-    for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg] {
+    for kind in [
+        ContextKind::InvalidValue,
+        ContextKind::InvalidArg,
+        ContextKind::InvalidSubcommand,
+    ] {
         if let Some(ContextValue::String(value)) = error.get(kind) {
             error.insert(kind, ContextValue::String(text::line(value)));
         }

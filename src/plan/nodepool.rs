@@ -33,16 +33,21 @@ pub struct Member {
     pub pods: Vec<Arc<Pod>>,
 }
 
+/// How many nodes a static pool has and how many it should have, if windlass holds it at a count.
+pub fn headcount(pool: &NodePool, claims: &[Arc<NodeClaim>]) -> Option<(usize, usize)> {
+    let held = pool.class_ref().is_ours() && !pool.is_deleting();
+    let wanted = usize::try_from(pool.spec.replicas.filter(|_| held)?).ok()?;
+    let name = pool.metadata.name.as_deref();
+    let own = (claims.iter()).filter(|claim| claim.pool() == name && counts(claim));
+    Some((own.count(), wanted))
+}
+
 /// Whether the claim counts towards its pool: it is not going, nor about to.
 pub fn counts(claim: &NodeClaim) -> bool {
     // Every pass asks this of every claim, so a record is parsed only if it may say so.
     let text = claim.annotation(record::ANNOTATION).unwrap_or_default();
-    let is_given_up = || {
-        let record = Record::read(claim.annotations());
-        record.failure.is_some() || record.removal.is_some()
-    };
     let suspect = text.contains("failure") || text.contains("removal");
-    !(claim.is_deleting() || (suspect && is_given_up()))
+    !(claim.is_deleting() || (suspect && Record::read(claim.annotations()).is_given_up()))
 }
 
 /// The pool's `NodeClassReady`.

@@ -50,26 +50,11 @@ pub fn rehearse(world: &World) -> Vec<Action> {
     let plan = provision(&unanswered, market, world.options, world.now);
     actions.extend(launches(&plan.launches, "PendingPods"));
 
-    for pool in world
-        .snapshot
-        .pools
-        .iter()
-        .filter(|pool| pool.class_ref().is_ours())
-    {
-        let Some(replicas) = pool
-            .spec
-            .replicas
-            .and_then(|replicas| usize::try_from(replicas).ok())
-        else {
+    for pool in &world.snapshot.pools {
+        let Some((has, replicas)) = nodepool::headcount(pool, &world.snapshot.claims) else {
             continue;
         };
         let name = pool.name_any();
-        let has = world
-            .snapshot
-            .claims
-            .iter()
-            .filter(|claim| claim.pool() == Some(&name) && nodepool::counts(claim))
-            .count();
         if has < replicas {
             let (missing, _) = launches_for(
                 pool,

@@ -205,6 +205,11 @@ fn a_bad_setting_stops_start_up_with_its_name_and_what_is_accepted() {
         }
     }
     assert!(tried > 1000 && wrong.is_empty(), "{}", wrong.join("\n"));
+    let said = start.run(&["a\u{202e}\nb"], &start.around(""));
+    assert!(
+        said.contains("subcommand 'a") && !said.contains('\u{202e}'),
+        "{said}"
+    );
     let said = start.run(&["run", "--launch-timeout", "-5m"], &start.around(""));
     assert!(
         said.contains("LAUNCH_TIMEOUT>': expected a duration"),

@@ -188,14 +188,8 @@ fn plan(
             ));
             continue;
         }
-        let present = snapshot
-            .claims
-            .iter()
-            .filter(|claim| claim.pool() == Some(&name) && nodepool::counts(claim))
-            .count();
-        let lacking = usize::try_from(pool.spec.replicas.unwrap_or(0))
-            .unwrap_or(0)
-            .saturating_sub(present);
+        let (has, wanted) = nodepool::headcount(pool, &snapshot.claims).unwrap_or_default();
+        let lacking = wanted.saturating_sub(has);
         ensure!(
             fixed.len().saturating_add(lacking) <= MOST_STATIC_NODES,
             "NodePool {name}: spec.replicas: static pools ask for more than {MOST_STATIC_NODES} nodes"

@@ -1,3 +1,5 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
 use super::*;
 use crate::api::Period;
 use crate::plan::rehearsal::rehearse;
@@ -43,4 +45,13 @@ fn a_dry_run_tells_of_drift_that_no_condition_shows_yet() {
         rig.rehearsed(),
         (vec![(Remove, "Drifted", 1), (Launch, "Drifted", 1)], -96.0)
     );
+}
+
+#[test]
+fn a_dry_run_fills_a_static_pool_unless_it_is_being_deleted() {
+    let mut rig = fleet(0, json!({}));
+    rig.pool().spec.replicas = Some(1);
+    assert_eq!(rig.rehearsed().0, [(Launch, "Replicas", 1)]);
+    rig.pool().metadata.deletion_timestamp = Some(Time(rig.world.now));
+    assert_eq!(rig.rehearsed().0, []);
 }
