@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use tonic::Code;
 use windlass::harness::autoscaler::*;
 use windlass_sim::azure::{Fault, FaultKind, Operation};
@@ -277,5 +277,56 @@ async fn the_service_runs_alone_and_a_new_leader_keeps_its_promises() -> Result<
         .map(|lease| lease.text("/metadata/name"))
         .filter(|name| !name.starts_with("apiserver"));
     ensure!(ours.eq(["windlass-autoscaler"]));
+    bed.audit().await
+}
+
+#[tokio::test]
+async fn a_waiting_delete_is_called_off_when_its_node_loses_the_taint() -> Result<()> {
+    let bed = Testbed::with_crds(WINDLASS, Scenario::brisk(), "").await?;
+    bed.azure
+        .seed_pool("set", json!({"mode": "User", "vmSize": D2, "count": 2}))?;
+    let endpoint = Endpoint::new()?;
+    let values = "agentPools.enabled=false,autoscaler.nodes={0:9:set}";
+    let _daemon = endpoint.served_by(&bed, values).elected().start().await?;
+    let mut client = connect(&endpoint, Some(&endpoint))?;
+    await_groups(&mut client, &["set"]).await?;
+    let nodes = await_nodes(&bed, &mut client, "set", 2).await?;
+    let taint = async |node: &Value, taints| {
+        let patch = json!({"spec": {"taints": taints}});
+        bed.kube
+            .patch("nodes", node.text("/metadata/name"), patch)
+            .await
+    };
+    for node in &nodes {
+        let condemned = json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"});
+        taint(node, json!([condemned])).await?;
+    }
+    bed.azure
+        .add_fault(Fault::new(FaultKind::Conflict).operation(Operation::DeleteMachines));
+    let ids = nodes.iter().map(|it| node(it.text("/spec/providerID")));
+    client
+        .node_group_delete_nodes(Removal {
+            id: "set".into(),
+            nodes: ids.collect(),
+        })
+        .await?;
+    ensure!(target(&mut client, "set").await? == 0);
+
+    taint(&nodes[0], json!([])).await?;
+    wait::until("the node to count again", async || {
+        ensure!(target(&mut client, "set").await? == 1);
+        Ok(())
+    })
+    .await?;
+    // A call that was chosen before then must meet the fault too.
+    let calls = bed.calls(Operation::DeleteMachines);
+    wait::until("another attempt", async || {
+        ensure!(bed.calls(Operation::DeleteMachines) > calls);
+        Ok(())
+    })
+    .await?;
+    bed.azure.clear_faults();
+    let left = await_nodes(&bed, &mut client, "set", 1).await?;
+    ensure!(left[0]["metadata"]["name"] == nodes[0]["metadata"]["name"]);
     bed.audit().await
 }
