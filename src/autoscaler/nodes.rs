@@ -57,9 +57,7 @@ impl Watch {
                 Ok(Event::Init) => unlisted = self.known.keys().cloned().collect(),
                 Ok(Event::Apply(node) | Event::InitApply(node)) => {
                     unlisted.remove(&node.name_any());
-                    if let Ok(node) = &node.0 {
-                        self.note(node).await;
-                    }
+                    node.0.iter().for_each(|node| self.note(node));
                 }
                 Ok(Event::Delete(node)) => self.forget(&node.name_any()),
                 Ok(Event::InitDone) => {
@@ -72,7 +70,7 @@ impl Watch {
         false
     }
 
-    async fn note(&mut self, node: &Node) {
+    fn note(&mut self, node: &Node) {
         let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.clone());
         let Some(identity) = node
             .labels()
@@ -100,7 +98,7 @@ impl Watch {
         if taints.any(|taint| taint.key == TO_BE_DELETED) {
             self.condemned.insert(node.name_any());
         } else if self.condemned.remove(&node.name_any()) {
-            self.pools.spare(&identity.0, &identity.1).await;
+            self.pools.spare(&identity.0, &identity.1);
         }
         self.known.insert(node.name_any(), identity);
     }

@@ -171,7 +171,12 @@ impl Pools {
                 now,
             )
         })
-        .await
+        .await?;
+        let spared = &mut group.slot.state.lock().spared;
+        for (id, _) in requested {
+            spared.remove(&id.to_lowercase());
+        }
+        Ok(())
     }
 
     /// Grants a request: on a copy first, then in the store, and only then where readers see it.

@@ -14,7 +14,7 @@ mod worker;
 mod write;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU32, Ordering},
@@ -89,6 +89,8 @@ struct State {
     report: Option<Report>,
     /// Why the last read or write failed.
     trouble: Option<Arc<Failure>>,
+    /// Provider IDs in lower case, of machines whose deletes are to be called off.
+    spared: BTreeSet<String>,
     has_worker: bool,
 }
 
@@ -205,17 +207,9 @@ impl Pools {
     }
 
     /// Calls off the delete of a Node's machine, unless that has left: the Node takes pods again.
-    pub async fn spare(&self, pool: &str, provider_id: &str) {
-        let Some(slot) = self.home_slot(pool) else {
-            return;
-        };
-        let _editing = slot.editing.lock().await;
-        if slot.edit(|tally| tally.spare(&provider_id.to_lowercase())) {
-            tracing::warn!(
-                agent_pool = pool,
-                provider_id,
-                "a delete is called off, since its Node has lost cluster-autoscaler's taint"
-            );
+    pub fn spare(&self, pool: &str, provider_id: &str) {
+        if let Some(slot) = self.home_slot(pool) {
+            slot.state.lock().spared.insert(provider_id.to_lowercase());
             slot.poke.notify_one();
         }
     }

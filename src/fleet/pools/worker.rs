@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::{BoxFuture, OptionFuture};
 use itertools::Itertools;
 use tokio::time::{Instant, sleep_until};
 
@@ -137,6 +138,8 @@ impl Worker {
 
     /// Ends when nobody wants anything of the pool.
     pub async fn run(mut self) {
+        // It outlives a turn of the loop, or each reading would cost it its place in the queue.
+        let mut queued: Option<(Call, BoxFuture<Permit>)> = None;
         while !self.retire().await {
             self.take_wish();
             self.poll().await;
@@ -146,22 +149,28 @@ impl Worker {
             let (wake, wanted) = self.act().await;
             let polls = self.running.iter().map(|running| running.poll_at);
             let wake = polls.chain(wake).fold(self.next_read(), Instant::min);
+            if queued.as_ref().map(|(call, _)| *call) != wanted {
+                queued = wanted.map(|call| (call, self.await_permit(call)));
+            }
+            let granted = OptionFuture::from(queued.as_mut().map(|(_, permit)| permit));
             tokio::select! {
+                biased;
+                Some(permit) = granted => self.permit = queued.take().map(|(call, _)| (call, permit)),
                 () = self.slot.poke.notified() => {}
                 () = sleep_until(wake) => {}
-                Some(permit) = self.await_permit(wanted) => self.permit = Some(permit),
             }
         }
     }
 
-    async fn await_permit(&self, call: Option<Call>) -> Option<(Call, Permit)> {
-        let (azure, id) = (&self.shared.azure, &self.slot.id);
-        let permit = match call? {
-            Call::Put => azure.pool_permit(id).await,
-            Call::DeleteMachines => azure.permit(id, Urgency::Urgent).await,
-            Call::DeletePool => azure.pool_delete_permit(id).await,
-        };
-        call.zip(Some(permit))
+    fn await_permit(&self, call: Call) -> BoxFuture<'static, Permit> {
+        let (azure, id) = (self.shared.azure.clone(), self.slot.id.clone());
+        Box::pin(async move {
+            match call {
+                Call::Put => azure.pool_permit(&id).await,
+                Call::DeleteMachines => azure.permit(&id, Urgency::Urgent).await,
+                Call::DeletePool => azure.pool_delete_permit(&id).await,
+            }
+        })
     }
 
     async fn retire(&self) -> bool {
@@ -241,7 +250,8 @@ impl Worker {
         }
         // The resource may have been paused or released while Azure or the store was waited for.
         self.take_wish();
-        self.batches.keep_only(&slot.tally().doomed());
+        self.batches.keep_only(slot.tally().intent.deleting());
+        self.call_off_deletes();
         // A group that names no size of a mixed pool still keeps an AgentPool's replicas off it.
         let all = self
             .pool
@@ -314,6 +324,26 @@ impl Worker {
         }
         self.due_since = None;
         (None, None)
+    }
+
+    /// It waits until no delete can be under way, which is also when the next could be chosen.
+    fn call_off_deletes(&self) {
+        let settled = (self.pool.as_ref()).is_none_or(|pool| pool.state.is_settled());
+        if !(self.current && self.running.is_none() && settled) {
+            return;
+        }
+        let spared = std::mem::take(&mut self.slot.state.lock().spared);
+        for provider_id in spared {
+            if self.slot.edit(|tally| tally.spare(&provider_id)) {
+                tracing::warn!(
+                    agent_pool = self.slot.id.name(),
+                    provider_id,
+                    "a delete is called off, since its Node has lost cluster-autoscaler's taint"
+                );
+                // The store has yet to hear of it.
+                self.slot.poke.notify_one();
+            }
+        }
     }
 
     /// Reports on the AgentPool, and returns the write that may be made now.

@@ -132,10 +132,12 @@ impl Worker {
             .delete_pool(permit, &self.slot.id, ignore_budgets)
             .await;
         self.read_again(Duration::ZERO);
+        // A conflict, as with an upgrade or a lock, lasts too long to be tried again soon.
         if let Err(failure) = &deleted
             && (failure.is_transient() || failure.status == Some(401))
+            && failure.status != Some(409)
         {
-            self.slot.state.lock().trouble = Some(Arc::new(failure.clone()));
+            self.failed(failure.clone());
             self.deletes.wait();
             return pools::written(self.slot.id.name(), Write::Delete, Answer::Retry);
         }

@@ -187,7 +187,7 @@ pub fn decide(
                     return rest(
                         PoolReason::NotAdopted,
                         format!(
-                            "the pool has {held} nodes of {size}, and unset replicas mean 1; set replicas to adopt it"
+                            "the pool has {held} nodes of {size}; set replicas for that size to adopt it"
                         ),
                     );
                 }
@@ -257,15 +257,22 @@ pub fn decide(
 }
 
 /// A size, with its count, that would lose nodes only because the spec does not say how many it has.
-fn shrunk_by_default(spec: &AgentPoolSpec, pool: &Pool, counts: &Counts) -> Option<(String, u32)> {
-    let mut unsaid = spec.profiles().into_iter().filter(|size| {
-        size.replicas.is_none()
-            && size.cluster_autoscaler.or(spec.scaling).is_none()
-            && !counts.served.contains_key(&size.sku.to_ascii_lowercase())
-    });
-    unsaid.find_map(|size| {
-        let held = pool.count(&size.sku).filter(|held| *held > 1)?;
-        Some((size.sku, held))
+fn shrunk_by_default<'a>(
+    spec: &AgentPoolSpec,
+    pool: &'a Pool,
+    counts: &Counts,
+) -> Option<(&'a str, u32)> {
+    let profiles = spec.profiles();
+    pool.counts().into_iter().find(|(size, held)| {
+        match profiles.iter().find(|it| it.sku.eq_ignore_ascii_case(size)) {
+            None => *held > 0,
+            Some(profile) => {
+                *held > 1
+                    && profile.replicas.is_none()
+                    && profile.cluster_autoscaler.or(spec.scaling).is_none()
+                    && !counts.served.contains_key(&size.to_ascii_lowercase())
+            }
+        }
     })
 }
 

@@ -3,7 +3,7 @@
 //! A refusal does not say whether the call had too many names or one bad one. So a refused batch
 //! is halved, and a name that is refused alone goes alone from then on, in turn with the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
 pub struct Deletes {
@@ -55,11 +55,11 @@ impl Deletes {
         self.last = names;
     }
 
-    /// Forgets the machines that are no longer doomed, whose names AKS may use again, and with the
+    /// Forgets the machines that are no longer to go, whose names AKS may use again, and with the
     /// last of them the limit.
-    pub fn keep_only(&mut self, doomed: &[String]) {
-        self.asked.retain(|name, _| doomed.contains(name));
-        self.limit = self.limit.filter(|_| !doomed.is_empty());
+    pub fn keep_only(&mut self, promised: &BTreeSet<String>) {
+        self.asked.retain(|name, _| promised.contains(name));
+        self.limit = self.limit.filter(|_| !promised.is_empty());
     }
 }
 
@@ -77,7 +77,7 @@ mod tests {
             doomed.retain(|name| refused || !batch.contains(name));
             calls.push(batch.concat());
             deletes.sent(batch, refused);
-            deletes.keep_only(&doomed);
+            deletes.keep_only(&doomed.iter().cloned().collect());
         }
         (calls.join(" "), doomed.concat())
     }

@@ -108,11 +108,10 @@ impl<'a> Turn<'a> {
             Step::Adopt => (Outcome::Adopt, None),
             Step::Release if self.in_doubt => (Outcome::Is(deleting()), None),
             Step::Release => (Outcome::Release, None),
-            Step::Delete if may_write(&BTreeSet::from([DELETION])) => {
-                let trouble = self.trouble.filter(|_| !self.may_repeat_delete);
-                (unless(trouble, deleting()), Some(Write::DeletePool))
-            }
-            Step::Delete => (unless(self.failure, deleting()), None),
+            Step::Delete => (
+                unless(self.failure, deleting()),
+                may_write(&BTreeSet::from([DELETION])).then_some(Write::DeletePool),
+            ),
             Step::Put {
                 properties,
                 fields,

@@ -166,6 +166,30 @@ async fn a_pause_stops_a_delete_that_waits_to_be_sent_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_delete_that_conflicts_backs_off_and_keeps_its_reason() {
+    let mut rig = ready_with(json!({})).await;
+    rig.azure
+        .add_fault(Fault::new(FaultKind::Conflict).operation(Operation::DeletePool));
+    rig.wish.as_mut().unwrap().deleting = true;
+    rig.becomes("AwaitingAzure").await;
+    for _ in 0..1200 {
+        rig.run(1).await;
+        assert_eq!(rig.reason(), "AwaitingAzure");
+    }
+    assert!((3..=6).contains(&rig.calls(Operation::DeletePool)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_with_a_size_that_the_spec_leaves_out_is_not_adopted() {
+    let mut rig = Rig::start(&[("p", vms(&[(D2, 1), (D4, 3)]))], &[]).await;
+    rig.declare(
+        json!({"mode": "User", "type": "VirtualMachines", "adopt": true, "sizes": [{"sku": D2}]}),
+    );
+    rig.becomes("NotAdopted").await;
+    assert!(format!("{:?}", rig.outcome).contains("3 nodes of Standard_D4s_v5"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_404_for_the_node_resource_group_says_nothing_about_the_pool() {
     let mut rig = Rig::start(&[], &[]).await;
     rig.azure.add_fault(Fault {

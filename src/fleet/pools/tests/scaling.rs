@@ -417,20 +417,58 @@ async fn no_count_is_written_while_a_ready_node_is_missing_from_the_list() {
 
 #[tokio::test(start_paused = true)]
 async fn a_delete_that_waits_is_called_off_for_a_node_that_takes_pods_again() {
-    for pool in both_kinds(3) {
+    for (pool, restarts) in itertools::iproduct!(both_kinds(4), [false, true]) {
         let mut rig = serving(pool).await;
         let ids = rig.instances("p", |_| true);
         rig.increase("p", 1).await.unwrap();
         rig.until("busy", |rig| rig.writes() == 1).await;
-        rig.delete("p", &ids[..2]).await.unwrap();
-        rig.pools.spare("p", &ids[0]).await;
-        rig.pools.spare("p", &ids[2]).await;
-        for _ in 0..300 {
-            rig.run(1).await;
-            assert_eq!(rig.group("p").target(), 3);
+        rig.delete("p", &ids[..3]).await.unwrap();
+        // The third is drained again afterwards, and the fourth was never to go.
+        rig.pools.spare("p", &ids[2]);
+        rig.delete("p", &ids[2..3]).await.unwrap();
+        if restarts {
+            rig.restart();
         }
+        rig.pools.spare("p", &ids[0]);
+        rig.pools.spare("p", &ids[3]);
         rig.settles_at("p", 3).await;
         let left = rig.instances("p", |_| true);
-        assert!(left.contains(&ids[0]) && !left.contains(&ids[1]));
+        assert!(left.contains(&ids[0]) && left.contains(&ids[3]));
+        assert_eq!(rig.victims().len(), 2);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_whose_delete_was_accepted_never_counts_again() {
+    for pool in both_kinds(2) {
+        let mut rig = serving(pool).await;
+        let ids = rig.instances("p", |_| true);
+        rig.delete("p", &ids[..1]).await.unwrap();
+        rig.until("sent", |rig| rig.writes() == 1).await;
+        rig.pools.spare("p", &ids[0]);
+        for _ in 0..120 {
+            rig.run(1).await;
+            assert_eq!(rig.group("p").target(), 1);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_readings_of_many_pools_do_not_starve_their_deletes() {
+    let names: Vec<_> = (0..40).map(|n| format!("p{n}")).collect();
+    let pools = Vec::from_iter(names.iter().map(|name| (&**name, scale_set(D2, 1))));
+    let groups = Vec::from_iter(names.iter().map(|name| format!("0:9:{name}")));
+    let mut rig = Rig::start(&pools, &Vec::from_iter(groups.iter().map(String::as_str))).await;
+    rig.until("read", |rig| {
+        rig.pools.groups().iter().all(|it| it.tally.known)
+    })
+    .await;
+    for name in &names {
+        rig.delete(name, &rig.instances(name, |_| true))
+            .await
+            .unwrap();
+    }
+    rig.restart();
+    rig.run(600).await;
+    assert_eq!(rig.victims().len(), names.len());
 }

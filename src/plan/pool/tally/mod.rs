@@ -46,6 +46,10 @@ impl Intent {
     pub fn is_empty(&self) -> bool {
         self.goals.is_empty() && self.deleting.is_empty()
     }
+
+    pub fn deleting(&self) -> &BTreeSet<String> {
+        &self.deleting
+    }
 }
 
 /// How far a ticket has got. One that is not listed has not been sent.
