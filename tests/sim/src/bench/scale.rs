@@ -53,6 +53,8 @@ struct Figures {
     nodes: usize,
     pods: usize,
     pod_bytes: usize,
+    /// The first process, once the nodes were bought and ran their first pods.
+    bought: Usage,
     /// The first process, once the cluster was full.
     built: Usage,
     rest_cpu_percent: f64,
@@ -71,7 +73,9 @@ pub async fn run(args: Args) -> Result<()> {
     let bed = Testbed::with(args.binary.path()?, scenario).await?;
     let daemon = bed.daemon().unproxied().without_lease(args.no_lease);
     let mut daemon = daemon.start().await?;
-    let cluster = attended(&daemon, Cluster::build(&bed, &daemon, &args)).await?;
+    let cluster = attended(&daemon, Cluster::buy(&bed, &daemon, nodes)).await?;
+    let bought = Usage::of(&daemon)?;
+    attended(&daemon, cluster.fill(args.pods_per_node.into())).await?;
     let built = Usage::of(&daemon)?;
     let rest_cpu_percent = cluster.watch(&daemon, args.watch, false).await?;
     let turnover_cpu_percent = cluster.watch(&daemon, args.watch, true).await?;
@@ -105,6 +109,7 @@ pub async fn run(args: Args) -> Result<()> {
         nodes,
         pods,
         pod_bytes: sample.to_string().len(),
+        bought,
         built,
         rest_cpu_percent,
         turnover_cpu_percent,
@@ -126,8 +131,8 @@ struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    async fn build(bed: &'a Testbed, daemon: &Daemon, args: &Args) -> Result<Self> {
-        let (count, nodes) = (usize::from(args.nodes), Vec::new());
+    async fn buy(bed: &'a Testbed, daemon: &Daemon, count: usize) -> Result<Self> {
+        let nodes = Vec::new();
         let mut cluster = Self { bed, nodes };
         cluster.begin("pending pods buy the nodes");
         // Consolidation is on, and finds nothing: no size here holds two of the large pods.
@@ -146,19 +151,21 @@ impl<'a> Cluster<'a> {
             .await?;
         await_fleet(bed, daemon, count, PATIENCE).await?;
         cluster.await_running().await?;
-
-        cluster.begin("the other pods arrive");
         let claims = bed.kube.list("nodeclaims").await?;
         let names = claims.iter().map(|claim| claim.text("/status/nodeName"));
         cluster.nodes = names.map(str::to_owned).collect();
-        let beats = (0..count).map(|node| cluster.beat(node));
+        Ok(cluster)
+    }
+
+    async fn fill(&self, pods_per_node: usize) -> Result<()> {
+        self.begin("the other pods arrive");
+        let beats = (0..self.nodes.len()).map(|node| self.beat(node));
         let beats = stream::iter(beats).buffer_unordered(8);
         beats.try_collect::<()>().await?;
-        let pods = 0..count * usize::from(args.pods_per_node - 1);
-        let pods = stream::iter(pods.map(|index| cluster.add_pod(index, 0)));
+        let pods = 0..self.nodes.len() * (pods_per_node - 1);
+        let pods = stream::iter(pods.map(|index| self.add_pod(index, 0)));
         pods.buffer_unordered(8).try_collect::<()>().await?;
-        cluster.await_running().await?;
-        Ok(cluster)
+        self.await_running().await
     }
 
     fn begin(&self, what: &str) {
@@ -266,7 +273,8 @@ impl Figures {
         for (name, figure, limit) in [
             ("Peak memory, MiB", self.last.peak_mib, memory),
             ("Memory at the end, MiB", self.last.resident_mib, None),
-            ("Processor seconds to build the cluster", self.built.cpu_seconds, None),
+            ("Processor seconds to buy the nodes", self.bought.cpu_seconds, None),
+            ("Processor seconds while the other pods arrive", self.built.cpu_seconds - self.bought.cpu_seconds, None),
             ("At rest, % of a core", self.rest_cpu_percent, cpu),
             ("With turnover, % of a core", self.turnover_cpu_percent, None),
             ("Processor seconds from a restart to ready", self.restarted.cpu_seconds, None),
