@@ -101,7 +101,9 @@ fn tame(mut error: clap::Error) -> clap::Error {
     error
 }
 
-#[tokio::main]
+// Long computations have threads of their own. A worker for each core of a large node would only
+// take memory, since the allocator keeps some for each thread.
+#[tokio::main(worker_threads = 2)]
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(settings) => crate::daemon::run(*settings).await?,

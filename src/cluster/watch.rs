@@ -15,8 +15,9 @@ use super::trimmed::Trimmed;
 use super::{Cached, Cluster, keep};
 use crate::arm::Backoff;
 
-/// Objects in a list page. A page's text is held whole while it is read.
-pub(super) const PAGE: u32 = 250;
+/// Objects in a list page. Each kind's page is held whole while it is read, in several copies, and
+/// those make the peak of memory at a start.
+pub(super) const PAGE: u32 = 100;
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 /// The longest wait, and then an attempt that runs into a timeout.
 pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(120);
