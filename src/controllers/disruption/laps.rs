@@ -89,7 +89,8 @@ impl Controller {
             let mut lap: Lap;
             (disruptor, lap) = tokio::task::spawn_blocking(decide).await?;
             let decided_in = started.elapsed();
-            disruptor.pace(decided_in, Timestamp::now());
+            let (claims, settings) = (&self.ctx.cluster.claims, &self.ctx.settings.disruption);
+            disruptor.pace(decided_in, claims.size(), settings, Timestamp::now());
             let history = &disruptor.history;
             self.ctx.memory.change(|remembered| {
                 let changed = remembered.disruption != *history;
@@ -102,7 +103,6 @@ impl Controller {
             self.warn_of_settings(&mut warned);
 
             let acted = !lap.steps.is_empty();
-            let (claims, settings) = (&self.ctx.cluster.claims, &self.ctx.settings.disruption);
             let rest = disruptor.rest(&lap, decided_in, claims.size(), settings);
             let result = self.carry_out(lap.steps).await;
             health::reconciled(NAME, result, started.elapsed());

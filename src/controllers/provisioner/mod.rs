@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use tokio::sync::Notify;
 
 pub use self::demand::Demand;
-use self::window::Window;
+use self::window::{Delays, Window};
 use super::events::{Severity, Subject};
 use super::{Context, claim};
 use crate::api::record::{Cause, Record, Verdict};
@@ -33,6 +33,8 @@ const NAME: &str = "provisioner";
 pub(super) const WRITES_AT_ONCE: usize = 48;
 /// Changes other than new pods come in bursts too; a pass waits this long for the rest.
 const SETTLE: Duration = Duration::from_millis(200);
+/// A pass looks at every claim, and a Node that has joined seldom changes its answer.
+const JOIN_DELAY_PER_CLAIM: Duration = Duration::from_millis(1);
 const REPEAT_REFUSAL: Duration = Duration::from_secs(300);
 const ADOPTION_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -80,14 +82,14 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
             let retry = waits
                 .fold(settings.replan_interval, Duration::min)
                 .max(Duration::from_millis(100));
-            window
-                .close(
-                    settings.batch_idle_duration,
-                    settings.batch_max_duration,
-                    ctx.cluster.paced(SETTLE),
-                    retry,
-                )
-                .await;
+            let delays = Delays {
+                idle: settings.batch_idle_duration,
+                longest: settings.batch_max_duration,
+                change: ctx.cluster.paced(SETTLE),
+                join: SETTLE + JOIN_DELAY_PER_CLAIM.mul_f64(ctx.cluster.claims.size() as f64),
+                retry,
+            };
+            window.close(delays).await;
         }
     };
     tokio::select! {
@@ -119,7 +121,6 @@ fn notice(window: &Window, change: &Change) {
                 window.arrival();
             }
         }
-        // Capacity that was counted on is lost, or has joined and may be less than was expected.
         Change::Claim(delta) => {
             let counts =
                 |claim: &Option<Arc<_>>| claim.as_deref().is_some_and(plan::nodepool::counts);
@@ -128,10 +129,10 @@ fn notice(window: &Window, change: &Change) {
                     .as_ref()
                     .is_some_and(|claim| claim.node_name().is_some())
             };
-            if (!counts(&delta.new) && counts(&delta.old))
-                || (joined(&delta.new) && !joined(&delta.old))
-            {
+            if !counts(&delta.new) && counts(&delta.old) {
                 window.change();
+            } else if joined(&delta.new) && !joined(&delta.old) {
+                window.join();
             }
         }
         Change::Pool(delta) => {

@@ -9,6 +9,19 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub struct Window {
     arrivals: Notify,
     changes: Notify,
+    joins: Notify,
+}
+
+/// How long a pass is put off. The first that runs out ends the wait, unless a pod has arrived.
+pub struct Delays {
+    /// After the last arrival.
+    pub idle: Duration,
+    /// After the first arrival.
+    pub longest: Duration,
+    pub change: Duration,
+    pub join: Duration,
+    /// If nothing happens.
+    pub retry: Duration,
 }
 
 impl Window {
@@ -22,27 +35,24 @@ impl Window {
         self.changes.notify_one();
     }
 
-    /// Returns when it is time to plan: `idle` after the last arrival but at most `longest` after
-    /// the first, `settle` after a change, or after `retry`.
-    pub async fn close(
-        &self,
-        idle: Duration,
-        longest: Duration,
-        settle: Duration,
-        retry: Duration,
-    ) {
-        let otherwise = async {
-            if tokio::time::timeout(retry, self.changes.notified())
-                .await
-                .is_ok()
-            {
-                sleep(settle).await;
-            }
+    /// A Node has joined, and may have less room than was expected of it.
+    pub fn join(&self) {
+        self.joins.notify_one();
+    }
+
+    /// Returns when it is time to plan.
+    pub async fn close(&self, delays: Delays) {
+        let Delays { idle, longest, .. } = delays;
+        let after = async |news: &Notify, delay| {
+            news.notified().await;
+            sleep(delay).await;
         };
         tokio::select! {
             biased;
             () = self.arrivals.notified() => {}
-            () = otherwise => return,
+            () = after(&self.changes, delays.change) => return,
+            () = after(&self.joins, delays.join) => return,
+            () = sleep(delays.retry) => return,
         }
         let limit = Duration::from_secs(3600);
         let end = Instant::now() + longest.min(limit);
@@ -61,6 +71,14 @@ impl Window {
 mod tests {
     use super::*;
 
+    const DELAYS: Delays = Delays {
+        idle: Duration::from_secs(1),
+        longest: Duration::from_secs(10),
+        change: Duration::from_secs(2),
+        join: Duration::from_secs(5),
+        retry: Duration::from_secs(60),
+    };
+
     /// When the window closes, in milliseconds, if pods arrive this many times, 500 ms apart.
     async fn closes_after(arrivals: u32) -> u128 {
         let (window, start) = (Window::default(), Instant::now());
@@ -73,7 +91,7 @@ mod tests {
         };
         tokio::select! {
             () = arrive => {}
-            () = window.close(Duration::from_secs(1), Duration::from_secs(10), Duration::ZERO, Duration::from_secs(60)) => {}
+            () = window.close(DELAYS) => {}
         }
         start.elapsed().as_millis()
     }
@@ -84,5 +102,20 @@ mod tests {
         assert_eq!(closes_after(5).await, 3000);
         assert_eq!(closes_after(100).await, 10_000);
         assert_eq!(closes_after(0).await, 60_000);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_join_waits_longest_and_holds_back_neither_a_change_nor_a_pod() {
+        let then: [(fn(&Window), _); 3] =
+            [(Window::join, 5), (Window::change, 3), (Window::arrival, 2)];
+        for (news, seconds) in then {
+            let (window, start) = (Window::default(), Instant::now());
+            window.join();
+            tokio::join!(window.close(DELAYS), async {
+                sleep(Duration::from_secs(1)).await;
+                news(&window);
+            });
+            assert_eq!(start.elapsed().as_secs(), seconds);
+        }
     }
 }

@@ -57,8 +57,10 @@ use crate::api::{DisruptionReason, NodeClaim, OfferingKey};
 const LEAST_REST: Duration = Duration::from_millis(200);
 const REST_FACTOR: u32 = 9;
 const IDLE_REST_PER_CLAIM: Duration = Duration::from_millis(1);
-/// After a search that found nothing, the next waits this many times as long as it took, within a limit.
+/// After a search that found nothing, the next waits this many times as long as it took, or an
+/// interval for each so many claims, within a limit.
 const SEARCH_REST_FACTOR: u32 = 20;
+const CLAIMS_PER_INTERVAL: u32 = 1000;
 const LONGEST_SEARCH_REST: Duration = Duration::from_secs(300);
 
 /// Everything that a lap reads.
@@ -179,11 +181,14 @@ impl Disruptor {
         lap
     }
 
-    /// Notes how long the last lap took, so that a large settled cluster is searched less often.
-    pub fn pace(&mut self, took: Duration, now: Timestamp) {
+    /// Notes how long the last lap took in a cluster of this many claims, so that a large settled
+    /// cluster is searched less often.
+    pub fn pace(&mut self, took: Duration, claims: usize, settings: &Settings, now: Timestamp) {
         if std::mem::take(&mut self.waiting.fruitless) {
+            let per_claim = settings.consolidation_interval / CLAIMS_PER_INTERVAL;
             let rest = took
                 .saturating_mul(SEARCH_REST_FACTOR)
+                .max(per_claim.saturating_mul(claims.try_into().unwrap_or(u32::MAX)))
                 .min(LONGEST_SEARCH_REST);
             self.waiting.next_search = self.waiting.next_search.max(Some(after(now, rest)));
         }

@@ -459,14 +459,17 @@ fn the_successor_of_an_evicted_pod_is_no_new_demand() {
 }
 
 #[test]
-fn a_slow_search_that_finds_nothing_is_repeated_less_often() {
-    let mut rig = shrunk(on_demand(&[SMALL]), "1", &[("web", 1000)]);
-    assert!(rig.decide().searched);
-    rig.disruptor.pace(Duration::from_secs(3), rig.world.now);
-    rig.world.advance(59);
-    assert!(!rig.decide().searched);
-    rig.world.advance(1);
-    assert!(rig.decide().searched);
+fn a_search_that_finds_nothing_is_repeated_less_often_if_it_is_slow_or_the_cluster_large() {
+    for (took, claims, rest) in [(0, 1000, 10), (3, 1000, 60), (0, 5000, 50), (99, 1, 300)] {
+        let mut rig = shrunk(on_demand(&[SMALL]), "1", &[("web", 1000)]);
+        assert!(rig.decide().searched);
+        let (took, now) = (Duration::from_secs(took), rig.world.now);
+        rig.disruptor.pace(took, claims, &rig.settings, now);
+        rig.world.advance(rest - 1);
+        assert!(!rig.decide().searched);
+        rig.world.advance(1);
+        assert!(rig.decide().searched);
+    }
 }
 
 #[test]
