@@ -1,9 +1,11 @@
 //! Cases with known answers, by topic, and properties over generated cases.
 
 mod checker;
+mod claims;
 mod in_flight;
 mod pools;
 mod properties;
+mod sizes;
 mod topology;
 mod volumes;
 

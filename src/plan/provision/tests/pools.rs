@@ -1,16 +1,16 @@
-//! Sizes, pools, limits, quota and the claims that result.
+//! Which pool serves a pod, within weights, limits, quota and stock, and why none does.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use windlass_sim::manifests::{claim, class, daemon_set, on_demand, pool};
+use windlass_sim::manifests::pool;
 
 use super::*;
+use crate::api::CapacityType;
 use crate::api::record::Cause;
-use crate::api::{CapacityType, OfferingKey, Zone, annotations};
 use crate::catalog::tests::size;
 use crate::catalog::{Avoid, AvoidSizes, AvoidZones, Mark, Quota, Usage};
-use crate::plan::provision::{MinValuesPolicy, Strategy, choose, launches_for, validate};
+use crate::plan::provision::{launches_for, validate};
 
 fn quota(counters: &[(&str, i64)]) -> Quota {
     Quota::new(counters.iter().map(|&(name, limit)| Usage {
@@ -26,94 +26,6 @@ fn vcpus(plan: &Plan, pool: &str) -> i64 {
         .filter(|launch| launch.pool == pool)
         .map(|launch| launch.capacity.cpu / 1000)
         .sum()
-}
-
-#[test]
-fn sizes_and_packing_are_chosen_together() {
-    let mut world = World::new([general(), pods("web", 17, "1", json!({}))]);
-    assert_eq!(sizes(&world.plan()), "D16s_v5 D4s_v5");
-    world.options.strategy = Strategy::FirstFit;
-    assert_eq!(sizes(&world.plan()), "D32s_v5");
-}
-
-#[test]
-fn pods_of_opposite_shapes_share_nodes() {
-    let container = |cpu, memory| json!({"containers": [{"name": "c", "resources": {"requests": {"cpu": cpu, "memory": memory}}}]});
-    let workloads = [
-        pods("cpu", 20, "0", container("2", "1Gi")),
-        pods("memory", 20, "0", container("1", "9Gi")),
-    ];
-    let plan = World::new(
-        [pool_with("any", &[], json!({}))]
-            .into_iter()
-            .chain(workloads),
-    )
-    .plan();
-    assert_eq!(sizes(&plan), "D64s_v5");
-}
-
-#[test]
-fn max_pods_and_daemons_bound_a_node() {
-    let objects = [
-        class("default", json!({"maxPods": 30})),
-        general(),
-        daemon_set("logs", "10m", json!({})),
-        pods("web", 290, "10m", json!({})),
-    ];
-    let plan = World::new(objects).plan();
-    assert_eq!(sizes(&plan), ["D2s_v5"; 10].join(" "));
-    assert_eq!(
-        (
-            plan.launches[0].requests.pods,
-            plan.launches[0].requests.cpu
-        ),
-        (30, 300)
-    );
-    assert_eq!(per_zone(&plan), [0, 4 * 29, 3 * 29, 3 * 29]);
-}
-
-#[test]
-fn a_daemon_counts_only_where_it_would_run() {
-    let on_arm = daemon_set(
-        "agent",
-        "1",
-        json!({"template": {"spec": {"nodeSelector": {"beta.kubernetes.io/arch": "arm64"}}}}),
-    );
-    let plan = |arch| {
-        World::new([
-            general(),
-            on_arm.clone(),
-            pods(
-                "web",
-                1,
-                "1500m",
-                json!({"nodeSelector": {labels::ARCH: arch}}),
-            ),
-        ])
-        .plan()
-    };
-    assert_eq!(
-        [sizes(&plan("amd64")), sizes(&plan("arm64"))],
-        ["D2s_v5", "D4ps_v5"]
-    );
-}
-
-#[test]
-fn a_silent_pool_buys_spot_and_a_gpu_pod_gets_a_gpu() {
-    let gpu =
-        json!({"containers": [{"name": "c", "resources": {"limits": {"nvidia.com/gpu": 1}}}]});
-    let plan = World::new([
-        pool("any", json!({"template": {"spec": {"requirements": []}}})),
-        pods("train", 2, "0", gpu),
-        pods("web", 4, "1", json!({})),
-    ])
-    .plan();
-    assert_eq!(sizes(&plan), "NC4as_T4_v3 NC4as_T4_v3");
-    assert!(
-        plan.launches
-            .iter()
-            .all(|launch| launch.offering.capacity_type == CapacityType::Spot)
-    );
 }
 
 #[test]
@@ -345,102 +257,6 @@ fn a_pod_with_too_many_choices_is_refused_and_the_others_are_planned() {
 }
 
 #[test]
-fn an_open_label_takes_the_value_that_its_pods_want() {
-    let teams = pool_with(
-        "teams",
-        &[family("D"), require("team", "Exists", &[])],
-        json!({}),
-    );
-    let wants = |name, labels| pods(name, 1, "100m", json!({"nodeSelector": labels}));
-    let mut world = World::new([
-        teams,
-        wants("a", json!({"team": "red"})),
-        wants("b", json!({"team": "blue", labels::AKS_MODE: "system"})),
-        wants("c", json!({"other": "x"})),
-    ]);
-    let plan = world.launch();
-    let got = plan
-        .launches
-        .iter()
-        .map(|launch| {
-            format!(
-                "{} {}",
-                launch.labels["team"],
-                launch.labels[labels::AKS_MODE]
-            )
-        })
-        .sorted()
-        .collect_vec();
-    assert_eq!(got, ["blue system", "red user"]);
-    assert_left_out(&plan, 1, Reason::NoCompatibleInstanceTypes, "other In [x]");
-}
-
-#[test]
-fn a_claim_names_its_one_offering() {
-    let template = json!({"template": {"metadata": {"labels": {"tier": "web"}, "annotations": {"note": "x"}}}});
-    let mut world = World::new([
-        pool_with("general", &[family("D")], template),
-        pods("web", 3, "1", json!({})),
-    ]);
-    world.launch();
-    let claim = world.claim("general-0001").clone();
-    assert_eq!(
-        OfferingKey::from_labels(claim.metadata.labels.as_ref().unwrap()),
-        Some(OfferingKey::new(
-            "Standard_D4s_v5",
-            Zone(1),
-            CapacityType::OnDemand
-        ))
-    );
-    assert_eq!(
-        (
-            claim.label("tier"),
-            claim.pool(),
-            claim.label(HOSTNAME),
-            claim.annotation("note")
-        ),
-        (Some("web"), Some("general"), None, Some("x"))
-    );
-    assert_eq!(claim.spec.requirements[0].values, ["Standard_D4s_v5"]);
-    assert_eq!(claim.spec.resources.requests["cpu"].0, "3");
-    assert_eq!(
-        claim.annotation(annotations::NODECLASS_HASH),
-        Some(&*world.snapshot.classes[0].drift_hash())
-    );
-}
-
-#[test]
-fn min_values_keeps_nodes_small_enough_to_leave_a_choice() {
-    let mut flexible = require(
-        labels::INSTANCE_TYPE,
-        "In",
-        &["Standard_D2s_v5", "Standard_D4s_v5", "Standard_D16s_v5"],
-    );
-    flexible["minValues"] = 2.into();
-    let mut world = World::new([
-        pool_with("flex", &[flexible], json!({})),
-        pods("web", 6, "1", json!({})),
-        pods("big", 1, "8", json!({})),
-    ]);
-    let plan = world.clone().launch();
-    assert_eq!(
-        (sizes(&plan).as_str(), &plan.launches[0].alternatives[..]),
-        ("D4s_v5 D4s_v5", &["Standard_D16s_v5".to_owned()][..])
-    );
-    assert_left_out(&plan, 1, Reason::NoCompatibleInstanceTypes, "minValues");
-    world.options.settings.min_values_policy = MinValuesPolicy::BestEffort;
-    assert_eq!(sizes(&world.launch()), "D16s_v5");
-    let claim = world.claim("flex-0001");
-    assert_eq!(
-        (
-            claim.annotation(annotations::MIN_VALUES_RELAXED),
-            claim.spec.requirements[0].min_values
-        ),
-        (Some("true"), Some(1))
-    );
-}
-
-#[test]
 fn a_static_pool_spreads_its_nodes_within_its_limit_and_takes_no_orders_from_pods() {
     let world = World::new([
         pool("fixed", json!({"replicas": 9, "limits": {"nodes": 6}})),
@@ -467,30 +283,6 @@ fn a_static_pool_spreads_its_nodes_within_its_limit_and_takes_no_orders_from_pod
         1,
         Reason::NoCompatibleInstanceTypes,
         "no NodePool",
-    );
-}
-
-#[test]
-fn a_users_claim_gets_the_cheapest_offering_that_holds_its_requests() {
-    let choice = |cpu| {
-        let spec = json!({"requirements": on_demand(&["Standard_D2s_v5", "Standard_E4s_v5", "Standard_D4s_v5"]), "resources": {"requests": {"cpu": cpu}}});
-        let world = World::new([claim("mine", spec)]);
-        choose(
-            &world.snapshot.claims[0],
-            &world.snapshot,
-            &world.market,
-            world.now,
-        )
-        .map(|launch| launch.offering.size)
-        .map_err(|cause| cause.reason)
-    };
-    assert_eq!(
-        [choice("0"), choice("3"), choice("5")],
-        [
-            Ok("Standard_D2s_v5".into()),
-            Ok("Standard_D4s_v5".into()),
-            Err(Reason::NoCompatibleInstanceTypes)
-        ]
     );
 }
 
