@@ -12,15 +12,16 @@ use serde_json::{Value, from_value, json};
 
 use crate::agentpool::autoscaler::GroupStatus;
 use crate::agentpool::decide::Intent;
+use crate::api::bought_for::BoughtFor;
 use crate::api::record::{self, Record};
 use crate::api::{
     CLASS_FINALIZER, CapacityType, NodeClaim, OfferingKey, Reason, TERMINATION_FINALIZER, Zone,
     agentpool, taints,
 };
 use crate::catalog::machine::{CLAIM_TAG, CLUSTER_TAG, POOL_TAG};
-use crate::cluster::events;
 use crate::controllers::disruption::decide::Method;
 use crate::controllers::disruption::decide::hold::{Hold, HoldReason};
+use crate::controllers::journal::Entry;
 use crate::controllers::stored_state::StoredState;
 use crate::provider::template::Applied;
 
@@ -88,14 +89,41 @@ fn a_claims_annotations_are_read_whole() {
 }
 
 #[test]
-fn an_events_annotations_are_read_whole() {
-    let sample = json!({"reason": "LimitsExceeded", "message": "pool a is full"});
-    let annotations =
-        json!({"windlass.dev/cause": sample.to_string(), "windlass.dev/nominated": "a-1"});
-    let event = from_value(json!({"metadata": {"annotations": annotations}, "involvedObject": {}}))
-        .unwrap();
-    assert_kept(&sample, &json!(events::cause_of(&event)));
-    assert_eq!(events::nominated_target(&event).unwrap(), "a-1");
+fn what_a_claim_was_bought_for_is_read_whole() {
+    let claim = annotated("windlass.dev/bought-for", bought_for());
+    assert_kept(&bought_for(), &json!(BoughtFor::of(&claim)));
+}
+
+fn bought_for() -> Value {
+    let cause =
+        json!({"reason": "AllocationFailure", "message": "sold out", "code": "AllocationFailed"});
+    let wanted = json!({"size": "Standard_D4s_v5", "zone": 1, "capacityType": "on-demand"});
+    json!({
+        "workloads": {"shop/web": 3}, "buffers": {"shop/spare": 1}, "probe": cause,
+        "fallback": {"wanted": wanted, "wantedPrice": 0.192, "cause": cause},
+    })
+}
+
+#[test]
+fn the_journals_entries_are_read_whole() {
+    let cause = json!({"reason": "LimitsExceeded", "message": "full", "pool": "a"});
+    assert_read_whole::<Entry>(json!({"node": {
+        "uid": "1", "claim": "a-1", "node": "n", "pool": "a", "size": "Standard_D4s_v5", "zone": "westus2-1",
+        "capacityType": "spot", "machine": "/subscriptions/1", "created": TIME, "boughtFor": bought_for(),
+        "replaces": "Drifted", "traceId": "01", "removalTraceId": "02", "deleted": TIME, "gone": TIME,
+        "record": {"prepared": TIME, "price": 0.192, "removal": {"reason": "Empty", "message": "no pods"}},
+        "hosted": {"shop/web": 2},
+    }}));
+    assert_read_whole::<Entry>(json!({"wait": {
+        "pod": "shop/web-1", "workload": "shop/web", "since": TIME, "ended": TIME, "node": "n",
+        "steps": [{"at": TIME, "cause": cause, "failedLaunches": 2}, {"at": TIME, "claim": "a-1"}, {"at": TIME, "node": "n"}],
+    }}));
+    let node =
+        json!({"claim": "a", "node": "n", "pool": "p", "size": "Standard_D4s_v5", "hourly": 0.192});
+    assert_read_whole::<Entry>(json!({"move": {
+        "method": "Drift", "why": "a new image", "decided": TIME, "leaving": [node], "arriving": [node],
+        "pods": [["shop/web-1", "a-2"]],
+    }}));
 }
 
 #[test]

@@ -15,6 +15,10 @@ pub const VALIDATION_SUCCEEDED: &str = "ValidationSucceeded";
 
 pub const NODE_CLASS_READY: &str = "NodeClassReady";
 pub const NODE_REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
+/// Informative: False while the pool allows no offering, or some that it allows are being avoided.
+pub const OFFERINGS_AVAILABLE: &str = "OfferingsAvailable";
+/// Informative: False while prices are estimates because the price API does not answer.
+pub const PRICES_CURRENT: &str = "PricesCurrent";
 
 pub const LAUNCHED: &str = "Launched";
 pub const REGISTERED: &str = "Registered";

@@ -7,6 +7,7 @@
 
 pub mod agentpool;
 pub mod annotations;
+pub mod bought_for;
 pub mod buffer;
 pub mod commitment;
 pub mod conditions;

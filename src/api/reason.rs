@@ -93,6 +93,9 @@ pub enum Reason {
     SpotEviction,
     ScaledIn,
     MachineGone,
+
+    // Why a machine without a claim is removed.
+    Orphaned,
 }
 
 impl Reason {

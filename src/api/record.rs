@@ -87,6 +87,9 @@ pub struct Cause {
     /// Azure's error code, when the cause is Azure's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
+    /// When a pod gets no node: the pool that would launch one but for this cause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
 }
 
 impl Cause {
@@ -95,6 +98,15 @@ impl Cause {
             reason,
             message: message.into(),
             code: None,
+            pool: None,
+        }
+    }
+
+    /// The same cause, with at most this many characters of its message.
+    pub fn shortened(&self, characters: usize) -> Self {
+        Self {
+            message: self.message.chars().take(characters).collect(),
+            ..self.clone()
         }
     }
 }

@@ -154,9 +154,8 @@ impl Failure {
 
     pub fn cause(&self) -> Cause {
         Cause {
-            reason: self.reason,
-            message: self.message.clone(),
             code: self.code.clone(),
+            ..Cause::new(self.reason, &self.message)
         }
     }
 

@@ -211,9 +211,8 @@ impl Avoidance {
     /// Its reason and code, with these words.
     pub fn cause(&self, message: String) -> Cause {
         Cause {
-            reason: self.reason,
-            message,
             code: Some(self.code.clone()),
+            ..Cause::new(self.reason, message)
         }
     }
 }

@@ -1,15 +1,19 @@
 //! Parses a command and prints its result.
 
+mod causes;
 mod crds;
 mod doctor;
 mod explain;
+mod history;
 mod output;
 pub mod plan;
 mod pools;
 mod price;
 mod reservations;
+mod roll;
 mod settings;
 mod status;
+mod story;
 mod view;
 
 use std::any::TypeId;
@@ -39,6 +43,8 @@ enum Command {
     Status(status::Args),
     /// Say why a pod, node, nodeclaim or nodepool waits or stays, with its timeline
     Explain(explain::Args),
+    /// List the nodes bought and removed, the failed launches and the long waits of pods
+    History(history::Args),
     /// Check credentials, permissions, CRDs and quota, changing nothing. Takes the daemon's settings
     Doctor(Box<doctor::Args>),
     /// Print the custom resource definitions, for `kubectl apply --server-side -f -`
@@ -123,6 +129,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(settings) => crate::daemon::run(*settings).await?,
         Command::Status(args) => print(&status::run(args).await?)?,
         Command::Explain(args) => print(&explain::run(args).await?)?,
+        Command::History(args) => print(&history::run(args).await?)?,
         Command::Doctor(args) => {
             let (report, healthy) = doctor::run(*args).await?;
             print(&report)?;

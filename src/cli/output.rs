@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use comfy_table::{Table, presets};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, Width, presets};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -47,6 +47,58 @@ pub fn table<const N: usize>(
         column.set_padding((0, 3));
     });
     table.trim_fmt()
+}
+
+/// The columns that text is wrapped to.
+const WIDTH: u16 = 100;
+
+/// As [`table`], with the last column wrapped to fit. A header of empty names is left out.
+pub fn wrapped_table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(WIDTH)
+        .add_rows(rows.into_iter().map(|row| row.map(text::line)));
+    if header.iter().any(|name| !name.is_empty()) {
+        table.set_header(header);
+    }
+    for (at, column) in table.column_iter_mut().enumerate() {
+        match at + 1 < N {
+            true => column
+                .set_padding((0, 2))
+                .set_constraint(ColumnConstraint::ContentWidth),
+            false => (column.set_padding((0, 0)))
+                .set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(30))),
+        };
+    }
+    table.trim_fmt()
+}
+
+/// The text, wrapped to fit.
+pub fn paragraph(text: impl Display) -> String {
+    wrapped_table([""], [[text.to_string()]])
+}
+
+/// The start of a long message.
+pub fn excerpt(message: &str, characters: usize) -> String {
+    match message.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}...", &message[..end]),
+        None => message.to_owned(),
+    }
+}
+
+/// Such as `1 node` or `3 nodes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A time in UTC, without its year.
+pub fn moment(time: Timestamp) -> String {
+    time.strftime("%m-%d %H:%M:%S").to_string()
 }
 
 /// The time between two instants, in its two largest units: `3m 20s`, `2days 4h`.

@@ -1,6 +1,6 @@
 //! Reads the cluster once, for commands that report on it. It makes no call to Azure.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +13,15 @@ use kube::{Client, Config, ResourceExt};
 
 use super::pools::{AgentPoolsView, optional};
 use crate::agentpool::autoscaler;
-use crate::api::record::Cause;
 use crate::api::{NodeClaim, NodePool, labels, setting};
 use crate::cluster::Cluster;
-use crate::cluster::events::{COMPONENT, cause_of, nominated_target};
+use crate::cluster::events::COMPONENT;
 use crate::cluster::write::status_code;
+use crate::controllers::disruption::decide::DisruptionStatuses;
+use crate::controllers::journal::{self, Journal, PodWait};
 use crate::controllers::pricing::decide::billed;
 use crate::controllers::stored_state::{CONFIG_MAP, StoredState};
-use crate::model::{Pod, Snapshot};
+use crate::model::Snapshot;
 use crate::scheduling::pricing::Commitments;
 use crate::scheduling::{Bill, price_key};
 
@@ -35,6 +36,12 @@ pub struct ClusterArgs {
     /// Whether to read every workload and Service too.
     #[arg(skip)]
     pub with_workloads: bool,
+    /// Whether to read the journal too.
+    #[arg(skip)]
+    pub with_journal: bool,
+    /// Whether to read windlass's Events too.
+    #[arg(skip)]
+    pub with_events: bool,
 }
 
 #[derive(Default)]
@@ -44,6 +51,9 @@ pub struct ClusterView {
     pub namespace: String,
     pub snapshot: Snapshot,
     pub stored: StoredState,
+    /// The waits of pending pods, by `namespace/name`.
+    pub pending: HashMap<String, PodWait>,
+    pub journal: Journal,
     /// Set where windlass runs only agent pools or the autoscaler service.
     pub no_machines: bool,
     pub agent_pools: AgentPoolsView,
@@ -59,18 +69,6 @@ pub struct EventRecord {
     pub time: Timestamp,
     pub reason: String,
     pub message: String,
-    /// Why a pod cannot be scheduled, or a launch has failed.
-    pub cause: Option<Cause>,
-    /// The claim or Node that a pod was nominated for.
-    pub nominated: Option<String>,
-}
-
-/// What the provisioner last decided for a pending pod.
-pub enum PodOutlook<'a> {
-    Claim(&'a NodeClaim),
-    Node(&'a str),
-    Unschedulable(Cause),
-    Undecided,
 }
 
 /// A client that reports a failure at once instead of retrying.
@@ -119,15 +117,22 @@ impl ClusterArgs {
             }
             let (cluster, stored) = tokio::try_join!(
                 Cluster::read(&client, self.with_workloads, self.timeout),
-                self.stored_state(&client)
+                self.stored(&client)
             )?;
             Ok((cluster.snapshot(), stored))
         };
-        let ours = ListParams::default().fields(&format!("source={COMPONENT}"));
-        let events = Api::<Event>::all(client.clone());
-        let ((snapshot, stored), events) = tokio::try_join!(of_machines, async {
-            events.list(&ours).await.context("listing events")
-        },)?;
+        let events = async {
+            if !self.with_events {
+                return Ok(Vec::new());
+            }
+            let ours = ListParams::default().fields(&format!("source={COMPONENT}"));
+            let listed = Api::<Event>::all(client.clone()).list(&ours).await;
+            Ok(listed.context("listing events")?.items)
+        };
+        let joined: anyhow::Result<_> = tokio::try_join!(of_machines, events);
+        let ((snapshot, (stored, pending, mut journal)), events) = joined?;
+        let live: HashSet<_> = snapshot.claims.iter().map(|it| it.name_any()).collect();
+        journal.add_moves(stored.disruption.reports(), |claim| live.contains(claim));
         // Event times have whole seconds; the order of writes settles the rest.
         let version = |event: &Event| {
             event
@@ -144,6 +149,8 @@ impl ClusterArgs {
             no_machines: !machines,
             agent_pools: agent_pools?.unwrap_or_default(),
             stored,
+            pending: pending.into_iter().map(|it| (it.pod.clone(), it)).collect(),
+            journal,
             events: events.map(by_subject).into_group_map(),
         })
     }
@@ -166,11 +173,25 @@ impl ClusterArgs {
         Ok(namespace)
     }
 
-    async fn stored_state(&self, client: &Client) -> anyhow::Result<StoredState> {
-        let Some(namespace) = self.namespace_of(client, CONFIG_MAP).await? else {
-            return Ok(StoredState::default());
+    async fn stored(
+        &self,
+        client: &Client,
+    ) -> anyhow::Result<(StoredState, Vec<PodWait>, Journal)> {
+        let namespace = match self.namespace_of(client, CONFIG_MAP).await? {
+            None => self.namespace_of(client, journal::PENDING).await?,
+            found => found,
         };
-        StoredState::fetch(&Api::namespaced(client.clone(), &namespace)).await
+        let Some(namespace) = namespace else {
+            return Ok(Default::default());
+        };
+        let api = Api::namespaced(client.clone(), &namespace);
+        let past = async {
+            match self.with_journal {
+                true => Journal::fetch(&api).await,
+                false => Ok(Journal::default()),
+            }
+        };
+        tokio::try_join!(StoredState::fetch(&api), journal::fetch_pending(&api), past)
     }
 }
 
@@ -185,8 +206,6 @@ fn time(event: &Event) -> Timestamp {
 fn by_subject(event: Event) -> (String, EventRecord) {
     let record = EventRecord {
         time: time(&event),
-        cause: cause_of(&event),
-        nominated: nominated_target(&event),
         kind: event.involved_object.kind.unwrap_or_default(),
         subject: event.involved_object.name.unwrap_or_default(),
         reason: event.reason.unwrap_or_default(),
@@ -233,26 +252,13 @@ impl ClusterView {
         here.map(|(name, _)| name.as_str()).collect()
     }
 
-    pub fn events_of(&self, uid: &str) -> &[EventRecord] {
-        self.events.get(uid).map_or(&[], Vec::as_slice)
+    /// Tells of each claim why it stays or goes.
+    pub fn disruption(&self) -> DisruptionStatuses<'_> {
+        let buffered = self.stored.buffers.values().flat_map(|room| &room.nodes);
+        DisruptionStatuses::new(&self.snapshot, buffered, self.now)
     }
 
-    /// Reads the provisioner's decision back from the pod's events.
-    pub fn outlook(&self, pod: &Pod) -> PodOutlook<'_> {
-        let decision = |event: &EventRecord| {
-            let Some(target) = event.nominated.as_deref() else {
-                return event.cause.clone().map(PodOutlook::Unschedulable);
-            };
-            let node = || self.snapshot.nodes.iter().find(|node| node.name == target);
-            let claim = self.claim(target).filter(|claim| !claim.is_deleting());
-            claim
-                .map(PodOutlook::Claim)
-                .or_else(|| Some(PodOutlook::Node(&node()?.name)))
-        };
-        self.events_of(&pod.uid)
-            .iter()
-            .rev()
-            .find_map(decision)
-            .unwrap_or(PodOutlook::Undecided)
+    pub fn events_of(&self, uid: &str) -> &[EventRecord] {
+        self.events.get(uid).map_or(&[], Vec::as_slice)
     }
 }

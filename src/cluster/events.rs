@@ -1,6 +1,6 @@
 //! Kubernetes Events, with repeats suppressed. Publishing never waits and never fails a pass.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Api, ObjectMeta};
-use kube::{Client, Resource, ResourceExt};
+use kube::{Client, Resource};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -28,10 +28,6 @@ pub const COMPONENT: &str = "karpenter";
 pub const FAILED_SCHEDULING: &str = "FailedScheduling";
 /// The reason of the event on a claim whose launch has failed, and on its pods.
 pub const LAUNCH_FAILED: &str = "LaunchFailed";
-/// On the Event of a failure: its [`Cause`], as JSON.
-const CAUSE: &str = "windlass.dev/cause";
-/// On a `Nominated` Event: the name of the claim or Node.
-const NOMINATED: &str = "windlass.dev/nominated";
 /// How long the same event is not repeated, unless its publisher says otherwise.
 pub const REPEAT_AFTER: Duration = Duration::from_secs(120);
 const BACKLOG: usize = 2048;
@@ -148,36 +144,16 @@ impl Events {
         );
     }
 
-    /// Publishes a warning that `status` and `explain` read back with [`cause_of`].
+    /// Publishes a warning whose message begins with the cause's reason.
     pub fn failure(&self, subject: Subject, reason: &str, cause: &Cause, repeat_after: Duration) {
         let message = format!("{}: {}", cause.reason, cause.message);
-        let annotations = || {
-            let words = &cause.message[..cause.message.floor_char_boundary(LONGEST_MESSAGE)];
-            let cause = serde_json::json!(Cause::new(cause.reason, words));
-            Some([(CAUSE.into(), cause.to_string())].into())
-        };
-        self.send(
-            subject,
-            Severity::Warning,
-            reason,
-            message,
-            repeat_after,
-            annotations,
-        );
+        self.publish(subject, Severity::Warning, reason, message, repeat_after);
     }
 
-    /// Tells a pod which claim or Node it was planned onto. [`nominated_target`] reads it back.
+    /// Tells a pod which claim or Node it was planned onto.
     pub fn nominated(&self, pod: &Pod, target: &str) {
         let message = format!("Pod should schedule on: {target}");
-        let annotations = || Some([(NOMINATED.into(), target.into())].into());
-        self.send(
-            Subject::pod(pod),
-            Severity::Normal,
-            "Nominated",
-            message,
-            REPEAT_AFTER,
-            annotations,
-        );
+        self.normal(Subject::pod(pod), "Nominated", message);
     }
 
     /// Raises an event, named after the condition, for each that has turned True or False.
@@ -202,24 +178,11 @@ impl Events {
     /// Publishes unless the subject has had the same reason and message within `repeat_after`.
     pub fn publish(
         &self,
-        subject: Subject,
-        severity: Severity,
-        reason: &str,
-        message: String,
-        repeat_after: Duration,
-    ) {
-        self.send(subject, severity, reason, message, repeat_after, || None);
-    }
-
-    /// `annotations` are built only for an event that is not dropped.
-    fn send(
-        &self,
         Subject(subject): Subject,
         severity: Severity,
         reason: &str,
         mut message: String,
         repeat_after: Duration,
-        annotations: impl FnOnce() -> Option<BTreeMap<String, String>>,
     ) {
         let key = self
             .shared
@@ -248,20 +211,8 @@ impl Events {
         }
         recent.insert(key, now + repeat_after);
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-        let mut event = event(subject, severity, reason, message);
-        event.metadata.annotations = annotations();
-        slot.send(event);
+        slot.send(event(subject, severity, reason, message));
     }
-}
-
-/// The cause of an event from [`Events::failure`].
-pub fn cause_of(event: &Event) -> Option<Cause> {
-    serde_json::from_str(event.annotations().get(CAUSE)?).ok()
-}
-
-/// The claim or Node of an event from [`Events::nominated`].
-pub fn nominated_target(event: &Event) -> Option<String> {
-    event.annotations().get(NOMINATED).cloned()
 }
 
 fn event(subject: ObjectReference, severity: Severity, reason: &str, message: String) -> Event {
@@ -299,33 +250,6 @@ fn event(subject: ObjectReference, severity: Severity, reason: &str, message: St
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::Reason;
-
-    #[test]
-    fn a_cause_and_a_nomination_are_read_back_without_the_message() {
-        let (events, mut waiting) = Events::unsent();
-        let pod = Pod::from_api(&Default::default());
-        let cause = Cause::new(Reason::LimitsExceeded, "pool a: full");
-        events.failure(Subject::pod(&pod), FAILED_SCHEDULING, &cause, REPEAT_AFTER);
-        events.nominated(&pod, "a-1");
-        events.warning(
-            Subject::pod(&pod),
-            FAILED_SCHEDULING,
-            "LimitsExceeded: only text",
-        );
-        for (message, cause, target) in [
-            ("LimitsExceeded: pool a: full", Some(cause), None),
-            ("Pod should schedule on: a-1", None, Some("a-1".into())),
-            ("LimitsExceeded: only text", None, None),
-        ] {
-            let event = waiting.try_recv().unwrap();
-            assert_eq!(
-                (cause_of(&event), nominated_target(&event)),
-                (cause, target)
-            );
-            assert_eq!(event.message.unwrap(), message);
-        }
-    }
 
     #[test]
     fn many_unschedulable_pods_neither_flood_nor_silence_other_warnings() {

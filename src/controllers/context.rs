@@ -7,6 +7,7 @@ use kube::{Client, CustomResourceExt, ResourceExt};
 
 use super::crds::unknown_fields::UnknownFieldCheck;
 use super::garbage::counts::LatestOrphanCounts;
+use super::journal::recorder::Recorder;
 use super::nodeclaim::ceilings::CeilingTracker;
 use super::nodeclaim::fresh::FreshClaims;
 use super::nodeclass::subnet_sizes::SubnetSizes;
@@ -60,6 +61,7 @@ pub struct SharedState {
     pub(super) overlays: OverlayCache,
     pub(super) orphans: LatestOrphanCounts,
     pub(super) unknown_fields: UnknownFieldCheck,
+    pub(super) journal: Recorder,
 }
 
 impl Context {

@@ -12,6 +12,7 @@ pub mod crds;
 pub mod disruption;
 pub mod dry_run;
 pub mod garbage;
+pub mod journal;
 pub mod metrics;
 pub mod nodeclaim;
 pub mod nodeclass;
@@ -38,6 +39,7 @@ pub fn tasks(ctx: &Arc<Context>) -> Vec<Task> {
     vec![
         ("provider", ctx.provider.clone().run().boxed()),
         ("state", ctx.stored.clone().save().boxed()),
+        ("journal", journal::run(ctx.clone()).boxed()),
         ("nodeclaim", nodeclaim::run(ctx.clone()).boxed()),
         ("nodeclass", nodeclass::run(ctx.clone()).boxed()),
         ("nodepool", nodepool::run(ctx.clone()).boxed()),

@@ -198,6 +198,14 @@ impl Pod {
         format!("{}/{stem}", self.namespace())
     }
 
+    /// The workload as its user names it: a Deployment, and not its current ReplicaSet.
+    pub fn workload_name(&self) -> String {
+        let workload = self.workload();
+        let hash = self.labels.get("pod-template-hash");
+        let deployment = hash.and_then(|hash| workload.strip_suffix(hash)?.strip_suffix('-'));
+        deployment.unwrap_or(&workload).to_owned()
+    }
+
     /// Whether kube-scheduler has found it unschedulable, and a new node could help.
     pub fn needs_node(&self) -> bool {
         self.unschedulable_since.is_some()

@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 
 use super::history::{PLANNED_PODS, encode_planned_pods};
+use crate::api::bought_for::{BoughtFor, Fallback};
+use crate::api::record::Cause;
 use crate::api::{
     NodeClaim, NodeClaimSpec, NodePool, OfferingKey, Operator, Requirement, Resources, annotations,
     labels,
@@ -42,6 +45,9 @@ pub struct Launch {
     pub alternatives: Vec<String>,
     /// Whether the pool's `minValues` is not met, which only `BestEffort` allows.
     pub min_values_relaxed: bool,
+    /// As in [`BoughtFor`]. Only launches for waiting pods have these two.
+    pub probe: Option<Box<Cause>>,
+    pub fallback: Option<Box<Fallback>>,
     /// The annotations that hold the drift hash of its class.
     pub(super) class_hash: Arc<[(&'static str, String)]>,
 }
@@ -79,6 +85,7 @@ impl Launch {
             (!self.pods.is_empty())
                 .then(|| (PLANNED_PODS.to_owned(), encode_planned_pods(&self.pods))),
         );
+        annotated.extend(self.bought_for().annotation());
         let mut claim = NodeClaim::new(name, spec);
         claim.metadata.labels = Some((*self.labels).clone());
         claim.metadata.annotations = Some(annotated);
@@ -89,6 +96,17 @@ impl Launch {
             }]
         });
         claim
+    }
+
+    fn bought_for(&self) -> BoughtFor {
+        let workloads = self.pods.iter().map(|pod| pod.workload_name());
+        let buffers = self.buffer_pods.iter().filter_map(|pod| pod.buffer());
+        BoughtFor {
+            workloads: workloads.counts().into_iter().collect(),
+            buffers: buffers.map(String::from).counts().into_iter().collect(),
+            probe: self.probe.as_deref().cloned(),
+            fallback: self.fallback.as_deref().cloned(),
+        }
     }
 
     /// The pool's requirements, narrowed to what was chosen.

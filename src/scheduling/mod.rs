@@ -42,6 +42,7 @@
 //! Hosts, offers, pools and pod groups are passed around as indexes of the vectors that hold them.
 
 mod assign;
+mod avoidances;
 mod bill;
 mod buffers;
 pub mod ceilings;
@@ -67,9 +68,12 @@ mod validate;
 mod what_if;
 mod without_pods;
 
+pub use avoidances::note_avoidances;
 pub use bill::{Bill, ClaimQuotes, labels_of_pool, price_key};
 pub use buffers::place_buffers;
-pub use history::{Nominations, Probing, Purchase, UnboundPods, backoff_after};
+pub use history::{
+    Nominations, Probing, Purchase, UnboundPods, backoff_after, digest, planned_for,
+};
 pub use launch::Launch;
 pub use market::Market;
 pub use options::{Options, Strategy};

@@ -29,6 +29,8 @@ metrics! {
     EVICTIONS: Counter = "windlass_evictions_total" [Label::of::<Eviction>("result")];
     /// Writes to Kubernetes that an admission policy or RBAC refused.
     WRITES_REFUSED: Counter = "windlass_writes_refused_total" [];
+    /// Journal entries that were lost because its ConfigMaps could not be written for too long.
+    JOURNAL_DROPPED: Counter = "windlass_journal_entries_dropped_total" [];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, IntoStaticStr)]
@@ -85,4 +87,8 @@ pub fn eviction(result: Eviction) {
 
 pub fn write_refused() {
     WRITES_REFUSED.inc(&[]);
+}
+
+pub fn journal_entry_dropped() {
+    JOURNAL_DROPPED.inc(&[]);
 }

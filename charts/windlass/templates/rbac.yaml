@@ -116,7 +116,15 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [windlass-state]
+    resourceNames:
+      - windlass-state
+      - windlass-journal-pending
+      {{- range until 12 }}
+      - windlass-journal-nodes-{{ . }}
+      {{- end }}
+      {{- range until 4 }}
+      - windlass-journal-waits-{{ . }}
+      {{- end }}
     verbs: [get, patch]
   - apiGroups: [""]
     resources: [configmaps]

@@ -6,11 +6,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::api::Reason;
+use crate::api::bought_for::Fallback;
 use crate::api::text::line;
-use crate::cli::output::{span, table};
+use crate::cli::causes::Diagnosis;
+use crate::cli::output::{excerpt, moment, paragraph, span, wrapped_table};
 use crate::cli::view::EventRecord;
 use crate::controllers::disruption::decide::MoveReport;
-use crate::telemetry::TraceContext;
+use crate::controllers::journal::Remover;
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,7 +32,25 @@ pub(super) struct Explanation {
     pub removal_trace_id: Option<String>,
     /// The move that takes or took it away: what replaces it, at what price, and where each pod goes.
     pub removal: Option<MoveReport>,
+    pub removed_by: Option<Remover>,
+    /// The offering that its node stands in for.
+    pub fallback: Option<Fallback>,
+    /// Of a pod: its whole wait for a node, and the parts that add up to that.
+    pub waited_seconds: Option<f64>,
+    pub wait: Vec<WaitPart>,
     pub timeline: Vec<TimelineEntry>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct WaitPart {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub seconds: f64,
+    pub reason: Option<Reason>,
+    pub message: String,
+    pub node_claim: Option<String>,
+    pub failed_launches: u32,
 }
 
 #[derive(Debug, Serialize)]
@@ -65,13 +85,10 @@ impl Explanation {
         (self.reason, self.message) = (Some(reason), Some(message.to_owned()));
     }
 
-    pub fn traces(&mut self, launch: Option<TraceContext>, removal: Option<TraceContext>) {
-        [self.trace_id, self.removal_trace_id] =
-            [launch, removal].map(|trace| Some(trace?.trace_id().to_string()));
-        if launch.is_some_and(|trace| !trace.is_sampled()) {
-            self.details
-                .push("The trace was not exported; its ID is in the logs all the same.".into());
-        }
+    /// As [`Self::because`], but a routine wait gets no runbook.
+    pub fn diagnosed(&mut self, cause: &Diagnosis) {
+        self.because(&cause.reason, &cause.message);
+        self.runbook.take_if(|_| !cause.is_fault);
     }
 }
 
@@ -98,6 +115,8 @@ pub(super) fn alert_for(reason: Reason) -> Option<&'static str> {
         Draining | AwaitingVolumeDetachment => "WindlassDeletionStuck",
         PodRangeFull | SubnetFull | ClusterFull => "WindlassCeilingNear",
         RivalProvisioner | AzureUnavailable | LaunchTimeout => "WindlassProvisioningStuck",
+        WriteRefused => "WindlassWritesRefused",
+        LaunchesSuspended => "WindlassLaunchesSuspended",
         CreateInstanceFailed => "WindlassProvisioningBudgetBurn",
         _ => return None,
     })
@@ -108,43 +127,65 @@ const SHOWN: usize = 30;
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{} {}\n", line(&self.object), line(&self.summary))?;
-        for (label, value) in [
+        writeln!(
+            f,
+            "{}\n",
+            paragraph(format_args!("{} {}", self.object, self.summary))
+        )?;
+        let fields = [
             ("Reason", &self.reason),
             ("Message", &self.message),
             ("Runbook", &self.runbook),
             ("NodeClaim", &self.node_claim),
             ("Node", &self.node),
-            ("Machine", &self.machine),
             ("Trace", &self.trace_id),
             ("Removal trace", &self.removal_trace_id),
-        ] {
-            value
-                .iter()
-                .try_for_each(|value| writeln!(f, "{label:<14}{}", line(value)))?;
+        ];
+        let fields = fields.map(|(label, value)| Some([format!("{label:<13}"), value.clone()?]));
+        if fields.iter().any(Option::is_some) {
+            writeln!(
+                f,
+                "{}",
+                wrapped_table([""; 2], fields.into_iter().flatten())
+            )?;
         }
-        self.details
-            .iter()
-            .try_for_each(|detail| writeln!(f, "- {}", line(detail)))?;
-        if self.timeline.is_empty() {
-            return Ok(());
+        // An ID is there to be copied, so it is not wrapped.
+        (self.machine.iter()).try_for_each(|id| writeln!(f, "{:<15}{}", "Machine", line(id)))?;
+        if !self.details.is_empty() {
+            let details = self.details.iter().map(|it| ["-".into(), excerpt(it, 600)]);
+            writeln!(f, "\n{}", wrapped_table([""; 2], details))?;
         }
-        let latest = self
-            .timeline
-            .iter()
-            .skip(self.timeline.len().saturating_sub(SHOWN));
-        let rows = latest.map(|entry| {
-            let took = entry
-                .end
-                .map(|end| span(entry.time, end))
-                .unwrap_or_default();
-            [
-                format!("{:.0}", entry.time),
-                entry.what.clone(),
-                took,
-                entry.message.clone(),
-            ]
-        });
-        writeln!(f, "\n{}", table(["TIME", "WHAT", "TOOK", "MESSAGE"], rows))
+        let told = |what: &str, message: &str| match (what, excerpt(message, 300)) {
+            (what, message) if what.is_empty() || message.is_empty() => format!("{what}{message}"),
+            (what, message) => format!("{what}: {message}"),
+        };
+        if !self.wait.is_empty() {
+            let rows = self.wait.iter().map(|part| {
+                let what = told(part.reason.map_or("", Reason::as_str), &part.message);
+                [moment(part.start), span(part.start, part.end), what]
+            });
+            writeln!(
+                f,
+                "\n{}",
+                wrapped_table(["FROM (UTC)", "FOR", "THE WAIT"], rows)
+            )?;
+        }
+        if !self.timeline.is_empty() {
+            let latest = (self.timeline.iter()).skip(self.timeline.len().saturating_sub(SHOWN));
+            let rows = latest.map(|entry| {
+                let took = entry.end.map(|end| span(entry.time, end));
+                [
+                    moment(entry.time),
+                    took.unwrap_or_default(),
+                    told(&entry.what, &entry.message),
+                ]
+            });
+            writeln!(
+                f,
+                "\n{}",
+                wrapped_table(["TIME (UTC)", "TOOK", "WHAT"], rows)
+            )?;
+        }
+        Ok(())
     }
 }

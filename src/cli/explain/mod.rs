@@ -1,6 +1,9 @@
 //! `windlass explain`: why an object waits or stays, and how it got there.
 
 mod explanation;
+mod node;
+mod nodepool;
+mod pod;
 mod pools;
 mod subjects;
 mod target;
@@ -24,7 +27,8 @@ pub struct Args {
     output: Output,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<String> {
+pub async fn run(mut args: Args) -> anyhow::Result<String> {
+    (args.source.with_journal, args.source.with_events) = (true, true);
     let mut view = args.source.read().await?;
     if let Some(namespace) = args.namespace {
         view.namespace = namespace;

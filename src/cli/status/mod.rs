@@ -10,14 +10,14 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use self::declared::Declared;
-use super::output::{Output, span, table};
+use super::causes::{self, WaitingPod};
+use super::output::{Output, excerpt, paragraph, span, table, wrapped_table};
 use super::pools::AgentPoolsView;
 use super::price::PriceParts;
-use super::view::{ClusterArgs, ClusterView, PodOutlook};
+use super::roll::{Roll, fallbacks, rolls};
+use super::view::{ClusterArgs, ClusterView};
 use crate::api::conditions::READY;
-use crate::api::record::Cause;
-use crate::api::text::line;
-use crate::api::{ConditionStatus, NodeClaim, NodePool, Reason, labels};
+use crate::api::{NodeClaim, NodePool, labels};
 use crate::catalog::Avoidance;
 use crate::controllers::nodeclaim::decide::stage::stage;
 use crate::controllers::pricing::decide::billed;
@@ -25,6 +25,8 @@ use crate::telemetry::state::ClaimPhase;
 
 /// Text lists this many of the oldest claims; JSON has them all.
 const SHOWN: usize = 20;
+/// Text shows this many characters of a message; `explain` and JSON have the rest.
+const EXCERPT: usize = 240;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,7 +71,13 @@ struct PoolRow {
     ready_nodes: usize,
     #[serde(flatten)]
     price: PriceParts,
+    /// Every condition that is False.
     problems: Vec<String>,
+    /// What holds it up first, if anything does.
+    reason: Option<String>,
+    message: Option<String>,
+    roll: Option<Roll>,
+    fallbacks: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -79,14 +87,14 @@ struct InFlight {
     size: String,
     phase: &'static str,
     since: Timestamp,
-    #[serde(flatten)]
-    waits_for: Cause,
+    reason: String,
+    message: String,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct UnschedulableRow {
-    reason: Reason,
+    reason: String,
     pods: usize,
     /// The pod that has waited longest. `since` and `message` are about it.
     oldest: String,
@@ -94,24 +102,24 @@ struct UnschedulableRow {
     message: String,
 }
 
-/// What a pool's conditions say is wrong, each as a reason and a message.
-pub fn problems(pool: &NodePool) -> impl Iterator<Item = (&str, &str)> {
-    let conditions = pool.conditions().iter();
-    // Ready only sums the others up.
-    let unmet = conditions.filter(|it| it.status == ConditionStatus::False && it.type_ != READY);
-    unmet.map(|condition| (condition.reason.as_str(), condition.message.as_str()))
-}
-
 impl StatusReport {
     fn of(view: &ClusterView) -> Self {
         let bill = view.bill();
         let price = |claim: &NodeClaim| bill.price(&claim.name_any());
+        let (pods, mut rolls) = (causes::waiting_pods(view), rolls(view));
+        let mut causes = causes::of_pools(view, &pods);
+        let mut claims = view
+            .claims()
+            .into_group_map_by(|claim| claim.pool().unwrap_or_default());
         let pool = |pool: &NodePool| {
             let name = pool.name_any();
-            let claims = view
-                .claims()
-                .filter(|claim| claim.pool() == Some(&name))
-                .collect_vec();
+            let claims = claims.remove(&*name).unwrap_or_default();
+            let cause = causes
+                .remove(&name)
+                .into_iter()
+                .flatten()
+                .find(|it| it.is_fault);
+            let (reason, message) = cause.map(|it| (it.reason, it.message)).unzip();
             PoolRow {
                 ready: pool.conditions().is_true(READY),
                 replicas: pool.spec.replicas,
@@ -120,15 +128,19 @@ impl StatusReport {
                     .iter()
                     .filter(|claim| stage(claim).phase == ClaimPhase::Ready)
                     .count(),
+                fallbacks: fallbacks(&claims),
                 price: PriceParts::of(claims.into_iter().filter_map(price).sum()),
-                problems: problems(pool)
-                    .map(|(reason, message)| format!("{reason}: {message}"))
+                problems: causes::unmet_conditions(pool)
+                    .map(|it| format!("{}: {}", it.reason, it.message))
                     .collect(),
+                reason,
+                message,
+                roll: rolls.remove(&*name),
                 name,
             }
         };
         let in_flight = view.claims().filter_map(|claim| {
-            let stage = stage(claim);
+            let (stage, cause) = (stage(claim), causes::of_claim(view, claim)?);
             Some(InFlight {
                 name: claim.name_any(),
                 size: claim
@@ -137,7 +149,8 @@ impl StatusReport {
                     .to_owned(),
                 phase: stage.phase.into(),
                 since: stage.since,
-                waits_for: stage.waits_for?,
+                reason: cause.reason,
+                message: cause.message,
             })
         });
         Self {
@@ -150,7 +163,7 @@ impl StatusReport {
                 .sorted_by(|a, b| a.name.cmp(&b.name))
                 .collect(),
             in_flight: in_flight.sorted_by_key(|claim| claim.since).collect(),
-            unschedulable: unschedulable(view),
+            unschedulable: unschedulable(&pods),
             unavailable: view.stored.unavailable.active(view.now).cloned().collect(),
             price: PriceParts::of(view.claims().filter_map(price).sum()),
             unpriced_claims: billed(&view.snapshot.claims)
@@ -161,24 +174,21 @@ impl StatusReport {
     }
 }
 
-fn unschedulable(view: &ClusterView) -> Vec<UnschedulableRow> {
-    let pending = view.snapshot.pods.iter().filter(|pod| pod.needs_node());
+/// The pods that wait for more than a healthy launch, by reason.
+fn unschedulable(pods: &[WaitingPod]) -> Vec<UnschedulableRow> {
     let mut found = Vec::<UnschedulableRow>::new();
-    for pod in pending.sorted_by_key(|pod| pod.unschedulable_since) {
-        let PodOutlook::Unschedulable(Cause {
-            reason, message, ..
-        }) = view.outlook(pod)
-        else {
+    for waiting in pods {
+        let Some(cause) = waiting.cause.as_ref().filter(|cause| cause.is_fault) else {
             continue;
         };
-        match found.iter_mut().find(|group| group.reason == reason) {
+        match found.iter_mut().find(|group| group.reason == cause.reason) {
             Some(group) => group.pods += 1,
             None => found.push(UnschedulableRow {
-                reason,
+                reason: cause.reason.clone(),
                 pods: 1,
-                oldest: pod.key(),
-                since: pod.unschedulable_since.unwrap_or(view.now),
-                message,
+                oldest: waiting.pod.key(),
+                since: waiting.since,
+                message: cause.message.clone(),
             }),
         }
     }
@@ -197,6 +207,36 @@ impl fmt::Display for StatusReport {
 }
 
 impl StatusReport {
+    /// Says what holds each pool up, once for all the pools that share it, and how its roll goes.
+    fn write_pool_notes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let held = self.pools.iter().filter_map(|pool| {
+            let (reason, message) = pool.reason.as_ref().zip(pool.message.as_ref())?;
+            Some((
+                format!("{reason}: {}", excerpt(message, EXCERPT)),
+                &pool.name,
+            ))
+        });
+        let held = held
+            .into_group_map()
+            .into_iter()
+            .map(|(why, pools)| match &pools[..] {
+                [pool] => [format!("Pool {pool}"), why],
+                _ => [format!("{} pools", pools.len()), why],
+            });
+        let notes = self.pools.iter().flat_map(|pool| {
+            let notes = pool
+                .roll
+                .iter()
+                .map(Roll::to_string)
+                .chain(pool.fallbacks.clone());
+            notes.map(|note| [format!("Pool {}", pool.name), note])
+        });
+        match held.sorted().chain(notes).collect_vec() {
+            rows if rows.is_empty() => Ok(()),
+            rows => writeln!(f, "\n{}", wrapped_table([""; 2], rows)),
+        }
+    }
+
     fn write_machines(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pools = self.pools.iter().map(|pool| {
             let kind = pool
@@ -209,6 +249,7 @@ impl StatusReport {
                 pool.ready.to_string(),
                 nodes,
                 format!("{:.2}", pool.price.price_per_hour),
+                pool.reason.clone().unwrap_or_default(),
             ]
         });
         if self.pools.is_empty() {
@@ -217,7 +258,10 @@ impl StatusReport {
             writeln!(
                 f,
                 "{}",
-                table(["POOL", "KIND", "READY", "NODES", "$/HOUR"], pools)
+                table(
+                    ["POOL", "KIND", "READY", "NODES", "$/HOUR", "REASON"],
+                    pools
+                )
             )?;
         }
         write!(f, "\nIn all, {}", self.price.describe(2))?;
@@ -225,18 +269,11 @@ impl StatusReport {
             0 => writeln!(f, ".")?,
             count => writeln!(f, ", without {count} claims that have no price yet.")?,
         }
-        for pool in &self.pools {
-            pool.problems
-                .iter()
-                .try_for_each(|problem| writeln!(f, "Pool {}: {}", pool.name, line(problem)))?;
-        }
+        self.write_pool_notes(f)?;
         write!(f, "{}", self.declared)?;
         if !self.in_flight.is_empty() {
             let rows = self.in_flight.iter().take(SHOWN).map(|claim| {
-                let (age, why) = (
-                    span(claim.since, self.time),
-                    claim.waits_for.reason.to_string(),
-                );
+                let (age, why) = (span(claim.since, self.time), claim.reason.clone());
                 [
                     claim.name.clone(),
                     claim.size.clone(),
@@ -262,11 +299,11 @@ impl StatusReport {
             message,
         } in &self.unschedulable
         {
-            let (waited, message) = (span(*since, self.time), line(message));
-            writeln!(
-                f,
-                "\nPods waiting with {reason}: {pods}. The oldest is {oldest} ({waited}):\n  {message}"
-            )?;
+            let waited = span(*since, self.time);
+            let heading =
+                format!("Pods waiting with {reason}: {pods}. The oldest is {oldest} ({waited}):");
+            let message = wrapped_table([""; 2], [[String::new(), excerpt(message, EXCERPT)]]);
+            writeln!(f, "\n{}\n{message}", paragraph(heading))?;
         }
         if !self.unavailable.is_empty() {
             let rows = self.unavailable.iter().map(|avoided| {
@@ -311,16 +348,21 @@ mod tests {
                 ready_nodes: 0,
                 price: PriceParts::default(),
                 problems: vec![text.into()],
+                reason: Some("Throttled".into()),
+                message: Some(text.into()),
+                roll: None,
+                fallbacks: Vec::new(),
             });
             status.in_flight.push(InFlight {
                 name: "a-1".into(),
                 size: text.into(),
                 phase: "launching",
                 since: status.time,
-                waits_for: Cause::new(Reason::Throttled, text),
+                reason: "Throttled".into(),
+                message: text.into(),
             });
             status.unschedulable.push(UnschedulableRow {
-                reason: Reason::LimitsExceeded,
+                reason: "LimitsExceeded".into(),
                 pods: 1,
                 oldest: "default/web".into(),
                 since: status.time,

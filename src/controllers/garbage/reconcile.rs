@@ -18,6 +18,7 @@ use crate::api::{NodeClaim, Reason, annotations, labels};
 use crate::azure::Machine;
 use crate::cluster::events::Subject;
 use crate::cluster::write;
+use crate::controllers::journal;
 use crate::controllers::nodeclaim::drain::{self, Draining};
 use crate::controllers::{Context, crds};
 use crate::model::Node;
@@ -221,6 +222,7 @@ async fn remove(
         drain::release(ctx, node).await?;
     }
     ctx.provider.forget(id, &origin);
+    journal::observe::orphan_removed(ctx, &origin.claim, orphan.node.as_deref());
     Ok(true)
 }
 

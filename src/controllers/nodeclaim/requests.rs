@@ -11,8 +11,8 @@ use crate::api::{NodeClaim, TERMINATION_FINALIZER, annotations};
 use crate::catalog::ClusterFacts;
 use crate::cluster::events::Subject;
 use crate::cluster::write;
-use crate::controllers::Context;
 use crate::controllers::provisioning::outcomes;
+use crate::controllers::{Context, journal};
 use crate::provider::template;
 use crate::scheduling::Launch;
 use crate::telemetry::{TraceContext, lifecycle};
@@ -73,6 +73,7 @@ pub async fn create(
         if let Some(mut cause) = write::refusal(error) {
             cause.message = cause.message.replace(&name, "(new)");
             outcomes::failed(ctx, &claim, &cause, None);
+            journal::observe::claim_refused(ctx, &claim, &cause);
             if let Some(pool) = ctx.cluster.pools.get(&launch.pool) {
                 ctx.events
                     .warning(Subject::of(&*pool), cause.reason.as_str(), cause.message);

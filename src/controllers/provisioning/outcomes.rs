@@ -15,8 +15,8 @@ use crate::api::record::{Cause, Record, TRACEPARENT};
 use crate::catalog::{Avoid, Catalog, Unavailable};
 use crate::cluster::Change;
 use crate::cluster::events::{LAUNCH_FAILED, REPEAT_AFTER, Subject};
-use crate::controllers::Context;
 use crate::controllers::stored_state::StoredState;
+use crate::controllers::{Context, journal};
 use crate::model::Snapshot;
 use crate::telemetry::TraceContext;
 
@@ -39,6 +39,7 @@ pub fn registered(ctx: &Context, claim: &NodeClaim) {
 /// Says in events why the claim failed, on it and on the pods that now wait longer.
 pub fn announce_failed_launch(ctx: &Context, claim: &NodeClaim, cause: &Cause) {
     let name = claim.name_any();
+    journal::observe::launch_failed(ctx, &name, cause);
     let trace = claim.annotation(TRACEPARENT).and_then(TraceContext::parse);
     let trace = trace
         .map(|trace| format!(" (trace {})", trace.trace_id()))

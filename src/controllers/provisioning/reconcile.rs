@@ -12,7 +12,7 @@ use super::decide::{Decision, Observed, decide};
 use super::{observe, outcomes};
 use crate::api::Reason;
 use crate::cluster::events::{FAILED_SCHEDULING, Subject};
-use crate::controllers::{Context, nodeclaim};
+use crate::controllers::{Context, journal, nodeclaim};
 use crate::model::Snapshot;
 use crate::scheduling::{Market, Unschedulable};
 use crate::telemetry;
@@ -84,6 +84,7 @@ fn carry_out(ctx: &Context, decision: Decision, snapshot: &Snapshot, now: Timest
     for (pod, target) in demand.nominate(plan, &names, ctx.settings.batch_max_duration, now) {
         ctx.events.nominated(&pod, &target);
     }
+    journal::observe::planned(ctx, plan, &names, &decision.unschedulable);
     demand.forget_late_unless_pending(&snapshot.pods);
     if !plan.launches.is_empty() {
         ctx.provider.expect(plan.launches.len());

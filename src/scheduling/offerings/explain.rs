@@ -36,7 +36,17 @@ impl PoolExplainer<'_, '_> {
         requests: &Resources,
     ) -> Result<Vec<usize>, Cause> {
         let (offers, source) = (self.offers, &self.offers.pools[self.pool]);
-        source.class.as_ref().map_err(Clone::clone)?;
+        if let Err(cause) = &source.class {
+            // A pool's trouble is not the trouble of a pod that could not go there anyway.
+            let unmet: Option<Vec<_>> = terms.iter().map(|it| source.cannot_meet(it)).collect();
+            return Err(match unmet {
+                Some(unmet) => mismatch(format!(
+                    "none of its nodes would have {}",
+                    unmet.iter().take(3).unique().join(", or ")
+                )),
+                None => cause.clone(),
+            });
+        }
         let passing = |terms: &[Requirements]| {
             offers
                 .select(terms, |pool| pool.name == source.name)

@@ -144,6 +144,32 @@ impl<'a> NodeSource<'a> {
         }
     }
 
+    /// A requirement of `term` that the source's own labels and requirements rule out, whatever
+    /// its class would offer.
+    pub fn cannot_meet<'t>(&self, term: &'t Requirements) -> Option<&'t LabelRequirement> {
+        term.iter().find(|asked| {
+            let key = asked.key.as_str();
+            if self.labels.contains_key(key) {
+                return !asked.matches(&self.labels);
+            }
+            let mut own = self
+                .requirements
+                .iter()
+                .filter(|it| it.key == key)
+                .peekable();
+            if own.peek().is_none() {
+                let is_azures = key.contains("kubernetes.io/") || key.contains("azure.com/");
+                return !is_azures && !labels::WELL_KNOWN.contains(&key) && !asked.allows(None);
+            }
+            let is_possible = |value: &String| {
+                asked.allows(Some(value)) && self.requirements.allows(key, Some(value))
+            };
+            own.chain([*asked]).any(
+                |it| matches!(&it.test, LabelTest::In(values) if !values.iter().any(is_possible)),
+            )
+        })
+    }
+
     /// The ways to fill in the labels that the source leaves open: its own default first, then one
     /// for each of the pods' choices that it can meet.
     pub fn variants(&self, label_choices: &[LabelChoice]) -> Vec<Labels> {

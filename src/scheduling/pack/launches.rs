@@ -97,6 +97,8 @@ impl LaunchBuilder {
                 .cloned()
                 .collect(),
             min_values_relaxed: unmet.is_some(),
+            probe: None,
+            fallback: None,
             class_hash: Arc::clone(class_hash),
         }
     }

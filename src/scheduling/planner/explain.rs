@@ -11,33 +11,31 @@ use crate::scheduling::offerings::{PoolExplainer, QuotaBalance, mismatch};
 use crate::scheduling::topology::{PodGroup, RuleKind};
 
 impl<'a> Planner<'a> {
-    /// The most useful reason among the pools, with a message that covers them all. `balance_left`
+    /// The most useful reason among the pools, with a message that covers them all, that pool first. `balance_left`
     /// is what the plan left of limits and quota.
     pub fn explain(&self, group: usize, balance_left: &QuotaBalance) -> Cause {
         let (group, offers) = (&self.groups.all[group], &self.sets.offers);
-        let causes = (0..offers.pools.len())
-            .map(|pool| self.explain_pool(group, pool, balance_left))
-            .collect_vec();
-        let message = offers
-            .pools
-            .iter()
-            .zip(&causes)
-            .map(|(pool, cause)| format!("pool {}: {}", pool.name, cause.message))
-            .join("; ");
         // A pool that is held up by something that can change, such as quota, says more than one
         // that could never fit the pod.
-        let rank = |cause: &&Cause| {
+        let rank = |(_, cause): &(&str, Cause)| {
             (
                 cause.reason == Reason::NoCompatibleInstanceTypes,
                 cause.reason == Reason::NodeClassNotReady,
             )
         };
-        match causes.iter().min_by_key(rank) {
-            Some(main) => Cause {
-                message,
-                ..main.clone()
-            },
-            None => mismatch("there is no NodePool without replicas that uses an AKSNodeClass"),
+        let causes = (offers.pools.iter().enumerate())
+            .map(|(at, pool)| (pool.name, self.explain_pool(group, at, balance_left)))
+            .sorted_by_key(rank)
+            .collect_vec();
+        let Some((pool, main)) = causes.first() else {
+            return mismatch("there is no NodePool without replicas that uses an AKSNodeClass");
+        };
+        Cause {
+            message: (causes.iter())
+                .map(|(pool, cause)| format!("pool {pool}: {}", cause.message))
+                .join("; "),
+            pool: (main.reason != Reason::NoCompatibleInstanceTypes).then(|| pool.to_string()),
+            ..main.clone()
         }
     }
 

@@ -68,7 +68,7 @@ metrics! {
 /// deleted.
 fn disruption(reason: Reason) -> Option<&'static str> {
     Some(match reason {
-        Reason::Deleted | Reason::ScaledIn | Reason::Stranded => return None,
+        Reason::Deleted | Reason::ScaledIn | Reason::Stranded | Reason::Orphaned => return None,
         Reason::Empty => "empty",
         Reason::Underutilized => "underutilized",
         Reason::Drifted => "drifted",

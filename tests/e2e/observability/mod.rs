@@ -2,9 +2,11 @@
 
 mod azure_monitor;
 pub mod boards;
+mod causes;
 mod chart;
 mod doctor;
 mod incidents;
+mod journal;
 mod otlp;
 mod traces;
 

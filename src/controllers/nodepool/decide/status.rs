@@ -8,7 +8,8 @@ use kube::ResourceExt;
 
 use super::replicas::{PoolNode, SCALED_IN, replicas_of, scale_in_wait};
 use crate::api::conditions::{
-    self, INITIALIZED, LAUNCHED, NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, VALIDATION_SUCCEEDED,
+    self, INITIALIZED, LAUNCHED, NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, OFFERINGS_AVAILABLE,
+    PRICES_CURRENT, VALIDATION_SUCCEEDED,
 };
 use crate::api::labels::is_size_key;
 use crate::api::record::Cause;
@@ -20,10 +21,6 @@ use crate::scheduling::{self, Market, ceilings};
 
 /// Informative: False while something other than a shortage keeps the pool from launching.
 const LAUNCHES_POSSIBLE: &str = "LaunchesPossible";
-/// Informative: False while the pool allows no offering, or some that it allows are being avoided.
-const OFFERINGS_AVAILABLE: &str = "OfferingsAvailable";
-/// Informative: False while prices are estimates because the price API does not answer.
-const PRICES_CURRENT: &str = "PricesCurrent";
 const CLASS_NOT_FOUND: &str = "NodeClassNotFound";
 
 pub struct StatusInputs {

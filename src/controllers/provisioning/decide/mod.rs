@@ -113,8 +113,11 @@ pub fn schedule(
         .pods
         .iter()
         .any(|pod| pod.needs_node() || loses_node(pod));
-    (has_demand || !snapshot.buffer_pods.is_empty())
-        .then(|| scheduling::provision(snapshot, market, options, now))
+    (has_demand || !snapshot.buffer_pods.is_empty()).then(|| {
+        let mut plan = scheduling::provision(snapshot, market, options, now);
+        scheduling::note_avoidances(&mut plan, snapshot, market, options, now);
+        plan
+    })
 }
 
 /// Whether the claim does not say yet which size it is. One that Karpenter left in mid-launch does

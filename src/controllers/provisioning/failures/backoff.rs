@@ -144,10 +144,7 @@ impl PoolFailures {
                     first_round: earlier.map_or(now, |it| it.first_round),
                     last_round: now,
                     paused_until: after(now, backoff_after(settings.launch_backoff, rounds)),
-                    cause: Cause {
-                        message: cause.message.chars().take(LONGEST_MESSAGE).collect(),
-                        ..cause.clone()
-                    },
+                    cause: cause.shortened(LONGEST_MESSAGE),
                     trial,
                 }
             }

@@ -88,6 +88,10 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
+    pub fn all() -> Vec<Self> {
+        Self::iter().collect()
+    }
+
     /// The kinds that strike a create, which are declared first.
     pub(super) fn of_creates() -> Vec<Self> {
         Self::iter()

@@ -32,6 +32,10 @@ pub struct MoveHistory {
 }
 
 impl MoveHistory {
+    pub fn reports(&self) -> impl Iterator<Item = &MoveReport> {
+        self.reports.iter()
+    }
+
     /// The latest move that removed the Node or claim of this name.
     pub fn report_of(&self, name: &str) -> Option<&MoveReport> {
         self.reports.iter().rev().find(|report| {

@@ -9,7 +9,9 @@ use windlass_sim::manifests::pdb;
 use super::*;
 use crate::api::{ConsolidationPolicy, Period, record};
 use crate::catalog::Prices;
-use crate::controllers::disruption::decide::{DisruptionWrite, Disruptor, disruption_status, hold};
+use crate::controllers::disruption::decide::{
+    DisruptionStatuses, DisruptionWrite, Disruptor, hold,
+};
 use crate::model::DoNotDisrupt;
 
 const SMALL: &str = "Standard_D2s_v5";
@@ -183,7 +185,7 @@ fn every_node_that_stays_has_its_reason_and_one_that_goes_its_record() {
         ("frozen-0005", "Budget", r#"{nodes: "0"}"#),
     ] {
         let claim = rig.world.claim(name).clone();
-        let found = disruption_status(&rig.world.snapshot, &claim, false, rig.world.now);
+        let found = DisruptionStatuses::new(&rig.world.snapshot, [], rig.world.now).of(&claim);
         assert!(
             found.state == "Stays" && found.reason == reason && found.message.contains(words),
             "{name}: {found:?}"

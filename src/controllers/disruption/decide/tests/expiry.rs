@@ -8,7 +8,7 @@ use windlass_sim::manifests::pdb;
 use super::*;
 use crate::api::Period;
 use crate::api::annotations::DO_NOT_DISRUPT;
-use crate::controllers::disruption::decide::disruption_status;
+use crate::controllers::disruption::decide::DisruptionStatuses;
 use crate::model::DoNotDisrupt;
 
 /// Nodes of one burst, which took 90 s to boot and expire `left` seconds from now.
@@ -99,7 +99,9 @@ fn protections_hold_an_expired_node_unless_the_user_wrote_a_grace_period() {
             rig.assert_held("main-0001", why, "");
             let claim = rig.world.claim("main-0001").clone();
             assert_eq!(
-                disruption_status(&rig.world.snapshot, &claim, false, rig.world.now).reason,
+                DisruptionStatuses::new(&rig.world.snapshot, [], rig.world.now)
+                    .of(&claim)
+                    .reason,
                 why.to_string()
             );
             rig.run_without_outage(HOUR);

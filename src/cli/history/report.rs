@@ -1,0 +1,116 @@
+//! The answer of `windlass history`, as JSON and as text.
+
+use std::fmt;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::happening::Happening;
+use crate::cli::output::{excerpt, moment, paragraph, table, wrapped_table};
+use crate::cli::view::ClusterView;
+
+#[derive(Serialize)]
+pub(super) struct HistoryReport {
+    since: Timestamp,
+    /// What the journal cannot tell about this period.
+    notes: Vec<String>,
+    pub entries: Vec<Happening>,
+    #[serde(skip)]
+    limit: usize,
+}
+
+impl HistoryReport {
+    pub fn new(
+        view: &ClusterView,
+        since: Timestamp,
+        entries: Vec<Happening>,
+        limit: usize,
+    ) -> Self {
+        let journal = &view.journal;
+        let oldest = [
+            ("removed nodes", journal.nodes_since),
+            ("waits", journal.waits_since),
+        ];
+        let overwritten = oldest.into_iter().filter_map(|(what, oldest)| {
+            let oldest = oldest.filter(|oldest| *oldest > since)?;
+            Some(format!(
+                "The journal's {what} before {oldest:.0} have been overwritten."
+            ))
+        });
+        let damaged = Some(journal.damaged).filter(|count| *count > 0);
+        let damaged =
+            damaged.map(|count| format!("Parts of the journal that cannot be read: {count}."));
+        Self {
+            since,
+            notes: overwritten.chain(damaged).collect(),
+            entries,
+            limit,
+        }
+    }
+
+    fn summary(&self) -> String {
+        let groups = (self.entries.iter()).into_group_map_by(|it| (it.what, &it.pool, &it.reason));
+        let rows = groups.into_iter().sorted_by_key(|(key, _)| *key);
+        let rows = rows.map(|((what, pool, reason), all)| {
+            let prices = all.iter().filter_map(|it| it.price_per_hour);
+            let price = prices.reduce(|sum, price| sum + price);
+            let price = price.filter(|_| what.changes_the_bill());
+            [
+                what.to_string(),
+                pool.clone().unwrap_or("-".into()),
+                reason.clone(),
+                all.len().to_string(),
+                price.map(|price| format!("{price:.2}")).unwrap_or_default(),
+                all.last().map(|it| moment(it.time)).unwrap_or_default(),
+            ]
+        });
+        table(
+            ["WHAT", "POOL", "REASON", "COUNT", "$/HOUR", "LATEST"],
+            rows,
+        )
+    }
+}
+
+impl fmt::Display for HistoryReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.notes.iter()).try_for_each(|note| writeln!(f, "{}", paragraph(note)))?;
+        if self.entries.is_empty() {
+            return writeln!(
+                f,
+                "Nothing that matches has happened since {:.0}.",
+                self.since
+            );
+        }
+        writeln!(
+            f,
+            "Since {:.0}, with times in UTC:\n\n{}",
+            self.since,
+            self.summary()
+        )?;
+        let hidden = self.entries.len().saturating_sub(self.limit);
+        let rows = self.entries.iter().skip(hidden).map(|it| {
+            let name = it.pod.as_ref().or(it.node_claim.as_ref());
+            let (name, message) = (name.map_or("", String::as_str), excerpt(&it.message, 300));
+            [
+                moment(it.time),
+                it.what.to_string(),
+                format!("{name} ({}) {message}", it.reason),
+            ]
+        });
+        if self.limit > 0 {
+            writeln!(
+                f,
+                "\n{}",
+                wrapped_table(["TIME", "WHAT", "WHICH, AND WHY"], rows)
+            )?;
+        }
+        if hidden > 0 {
+            writeln!(
+                f,
+                "\nEarlier rows left out: {hidden}. Use --limit, a filter or -o json."
+            )?;
+        }
+        Ok(())
+    }
+}
