@@ -11,9 +11,11 @@ overview:
   rows:
     Now:
       - stat: Ready nodes
+        width: 3
         about: Claims whose node is Ready and initialized.
         queries: {nodes: 'sum(max by (cluster, pool) (windlass_nodeclaims{pool,phase="ready"}))'}
       - stat: On their way
+        width: 3
         about: Claims that are launching, registering or initializing.
         queries: {claims: 'sum(max by (cluster, pool, phase) (windlass_nodeclaims{pool,phase=~"launching|registering|initializing"}))'}
       - stat: Pods with no prospect
@@ -21,6 +23,7 @@ overview:
         line: 1
         queries: {pods: 'sum(max by (cluster, reason) (windlass_pending_operations{operation="schedule"}))'}
       - stat: Longest wait
+        width: 3
         about: The age of the oldest request for a node that is not yet met. It pages at 15 minutes.
         unit: s
         line: 900
@@ -29,6 +32,7 @@ overview:
             max(time() - (windlass_oldest_pending_timestamp_seconds{operation=~"schedule|provision"} > 0))
             or min(windlass_oldest_pending_timestamp_seconds)
       - stat: 429s
+        width: 3
         about: Calls that Azure throttled in the time range.
         line: 1
         queries: {calls: 'round(sum(increase(windlass_azure_throttled_total[$__range])))'}
@@ -37,6 +41,13 @@ overview:
         about: VMs and their OS disks, after overlays and commitments.
         unit: currencyUSD
         queries: {cost: 'sum(max by (cluster, pool, capacity_type) (windlass_pool_hourly_cost_dollars{pool}))'}
+      - &paused
+        stat: Pools paused
+        about: Pools in which `windlass pause` holds every node. A pause that cannot be read has no end; `windlass status` says why.
+        line: 1
+        queries:
+          pools: 'sum(max by (cluster, pool) (windlass_pool_paused{pool}))'
+          unreadable: 'sum(max by (cluster) (windlass_unreadable_pauses))'
     Objectives:
       - stat: Error budget left
         about: The share of each objective's 30-day budget that is unspent. It has no value until there has been an event.
@@ -364,31 +375,32 @@ disruption:
   rows:
     Now:
       - stat: Taken off the hourly bill
-        about: By the moves in the time range. Later growth is not deducted.
+        about: By the consolidations in the time range. Empty nodes and rolls do not count, and later growth is not deducted.
         unit: currencyUSD
-        width: 6
         queries: {saved: 'sum(increase(windlass_disruption_hourly_savings_microdollars_total{pool}[$__range])) / 1e6'}
       - stat: Drifted nodes
         about: Nodes that have drifted and are not going yet.
-        width: 6
         queries: {nodes: 'sum(windlass_nodes_drifted{pool})'}
       - stat: Oldest drift
         about: How long the first of them has waited.
         unit: s
-        width: 6
         queries: {age: 'time() - min(windlass_oldest_drift_timestamp_seconds{pool} > 0) or vector(0)'}
       - stat: Launches suspended
         about: 1 while a setting allows no launch.
-        width: 6
         queries: {suspended: 'max(windlass_launches_suspended)'}
+      - *paused
+      - stat: Pause ends in
+        about: Until the last of the pools' pauses ends; 0 if there is none.
+        unit: s
+        queries: {left: 'clamp_min(max(windlass_pool_paused_until_timestamp_seconds{pool}) - time(), 0)'}
     Moves:
       - stack: Moves
         about: By reason and outcome. Many that are undone or not delivered are churn.
         queries: {'{{reason}} {{outcome}}': 'sum by (reason, outcome) (increase(windlass_disruption_moves_total{pool}[]))'}
       - stack: Savings
-        about: Dollars an hour taken off the bill.
+        about: Dollars an hour that consolidations took off the bill.
         unit: currencyUSD
-        queries: {'{{reason}}': 'sum by (reason) (increase(windlass_disruption_hourly_savings_microdollars_total{pool}[])) / 1e6'}
+        queries: {'{{pool}}': 'sum by (pool) (increase(windlass_disruption_hourly_savings_microdollars_total{pool}[])) / 1e6'}
     What holds nodes:
       - stack: Nodes that stay
         about: By reason. For one node, run `windlass explain node/NAME`.
@@ -403,3 +415,48 @@ disruption:
         unit: percentunit
         width: 8
         queries: {search: 'sum(rate(windlass_consolidation_search_duration_seconds_sum[]))'}
+
+cost:
+  title: Where the money goes
+  about: Who pays for the nodes, and how much is idle? `windlass cost` has the same figures.
+  rows:
+    Now:
+      - *cost
+      - stat: Cost per month
+        about: At the present rate, for 730 hours.
+        unit: currencyUSD
+        queries: {cost: '730 * sum(max by (cluster, pool, capacity_type) (windlass_pool_hourly_cost_dollars{pool}))'}
+      - stat: Idle per hour
+        about: What no pod requests and no buffer keeps.
+        unit: currencyUSD
+        queries: {idle: 'sum(max by (cluster, pool, use) (windlass_pool_hourly_cost_by_use_dollars{pool,use="idle"}))'}
+      - stat: Headroom per hour
+        about: The room that CapacityBuffers keep.
+        unit: currencyUSD
+        queries: {headroom: 'sum(max by (cluster, pool, use) (windlass_pool_hourly_cost_by_use_dollars{pool,use="headroom"}))'}
+      - stat: Nodes that got no pod
+        about: Removed in the time range without ever having had a pod other than a daemon.
+        queries: {nodes: 'round(sum(increase(windlass_unused_nodes_total{pool}[$__range])))'}
+      - stat: Spent on those nodes
+        about: In their whole lives, before commitments.
+        unit: currencyUSD
+        queries: {spent: 'sum(increase(windlass_unused_nodes_cost_microdollars_total{pool}[$__range])) / 1e6'}
+    The split:
+      - stack: Cost per hour, by use
+        about: The four add up to the bill.
+        unit: currencyUSD
+        queries: {'{{use}}': 'sum by (use) (max by (cluster, pool, use) (windlass_pool_hourly_cost_by_use_dollars{pool}))'}
+      - stack: Workloads' cost per hour, by namespace
+        about: Over all pools, whatever pool is chosen above. The 50 dearest have their own series.
+        unit: currencyUSD
+        queries: {'{{workload_namespace}}': 'sum by (workload_namespace) (max by (cluster, workload_namespace) (windlass_namespace_hourly_cost_dollars))'}
+      - graph: Idle share, by pool
+        about: A share that stays high points to consolidation that is held, or to sizes that fit the pods badly.
+        unit: percentunit
+        queries:
+          '{{pool}}': >-
+            sum by (pool) (max by (cluster, pool) (windlass_pool_hourly_cost_by_use_dollars{pool,use="idle"}))
+            / (sum by (pool) (max by (cluster, pool, use) (windlass_pool_hourly_cost_by_use_dollars{pool})) > 0)
+      - stack: Nodes that got no pod, by pool
+        about: Counted as each is removed.
+        queries: {'{{pool}}': 'sum by (pool) (increase(windlass_unused_nodes_total{pool}[]))'}

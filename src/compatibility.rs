@@ -63,6 +63,7 @@ fn a_claims_annotations_are_read_whole() {
         "requested": TIME, "planning": TIME, "prepared": TIME, "sent": TIME, "accepted": TIME,
         "registered": TIME, "initialized": TIME, "drained": TIME,
         "readyVerdict": "InTime", "removalVerdict": "Late", "price": 0.192, "diskPrice": 0.027,
+        "hadPod": false,
         "failure": {"reason": "SKUNotAvailable", "message": "sold out", "code": "SkuNotAvailable"},
         "removal": {"reason": "Drifted", "message": "a new image"},
     });
@@ -168,8 +169,14 @@ fn the_state_config_map_is_read_whole() {
         "prices.json": {"general/51c0e2942c149cce/Standard_D4s_v5/1/on-demand": {"vm": 0.192, "disk": 0.027}},
         "buffers.json": {"shop/web": {
             "pods": 4, "ready": 3, "nodes": ["general-x7k2p"], "pricePerHour": 0.219,
+            "requests": {"general-x7k2p": resources},
             "leftOut": {"reason": "LimitsExceeded", "message": "full"},
         }},
+        "pauses.json": {
+            "pool.general": {"pool": "general", "since": TIME, "until": TIME, "by": "ana", "reason": "a sale"},
+            "cluster": {"fault": "damaged"},
+        },
+        "retries.json": {"cluster": "0123456789abcdef"},
         "disruption.json": {
             "strikes": {"default/web": {
                 "at": TIME, "until": TIME, "why": "stranded",
@@ -192,6 +199,17 @@ fn the_state_config_map_is_read_whole() {
     for (key, sample) in samples {
         assert_kept(sample, &serde_json::from_str(&again[key]).unwrap());
     }
+}
+
+#[test]
+fn the_pause_config_map_is_read_whole() {
+    let sample = json!({"since": TIME, "until": TIME, "by": "ana", "reason": "a sale"});
+    let data = json!({"cluster": sample.to_string(), "pool.general": sample.to_string()});
+    let read = crate::model::Pauses::from_api(&from_value(json!({"data": data})).unwrap());
+    assert_kept(
+        &json!({"cluster": sample, "pool.general": sample}),
+        &json!(read),
+    );
 }
 
 #[test]

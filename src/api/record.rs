@@ -63,6 +63,10 @@ pub struct Record {
     /// Why windlass deleted the claim; absent when someone else did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub removal: Option<Cause>,
+    /// Whether the node ever had a pod other than a daemon. It is set when the removal begins, unless
+    /// that cannot be known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub had_pod: Option<bool>,
     /// The hourly price of the VM and its OS disk when it was chosen, in USD, before commitments.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub price: Option<f64>,
@@ -126,7 +130,48 @@ impl Record {
         self.failure.is_some() || self.removal.is_some()
     }
 
+    /// For a machine that never had a pod: what it has cost by `now`, in USD before commitments. A
+    /// create that Azure failed made no machine.
+    pub fn cost_in_vain(&self, now: Timestamp) -> Option<f64> {
+        let failed_in_azure = self.failure.as_ref().is_some_and(|it| it.code.is_some());
+        let ran = self.registered.is_some() || !failed_in_azure;
+        let since = self
+            .accepted
+            .filter(|_| ran && self.had_pod == Some(false))?;
+        let hours = now.duration_since(since).as_secs_f64().max(0.0) / 3600.0;
+        Some(hours * self.price.unwrap_or(0.0))
+    }
+
     pub fn encode(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_machine_that_ran_and_had_no_pod_was_bought_in_vain() {
+        let timeout = json!({"reason": "RegistrationTimeout", "message": ""});
+        let sold_out =
+            json!({"reason": "AllocationFailure", "message": "", "code": "AllocationFailed"});
+        for (field, value, expected) in [
+            ("hadPod", json!(false), Some(0.25)),
+            ("hadPod", json!(true), None),
+            ("hadPod", json!(null), None),
+            ("accepted", json!(null), None),
+            ("failure", timeout, Some(0.25)),
+            ("failure", sold_out, None),
+        ] {
+            let mut record =
+                json!({"accepted": Timestamp::UNIX_EPOCH, "price": 0.5, "hadPod": false});
+            record[field] = value;
+            let read: Record = serde_json::from_value(record.clone()).unwrap();
+            let now = Timestamp::from_second(1800).unwrap();
+            assert_eq!(read.cost_in_vain(now), expected, "{record}");
+        }
     }
 }

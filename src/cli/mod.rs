@@ -1,10 +1,12 @@
 //! Parses a command and prints its result.
 
 mod causes;
+mod cost;
 mod crds;
 mod doctor;
 mod explain;
 mod history;
+mod orders;
 mod output;
 pub mod plan;
 mod pools;
@@ -15,6 +17,7 @@ mod settings;
 mod status;
 mod story;
 mod view;
+mod watch;
 
 use std::any::TypeId;
 use std::process::ExitCode;
@@ -45,6 +48,14 @@ enum Command {
     Explain(explain::Args),
     /// List the nodes bought and removed, the failed launches and the long waits of pods
     History(history::Args),
+    /// Split the hourly bill by pool, namespace, label or node
+    Cost(cost::Args),
+    /// Stop windlass from removing nodes for a time. Buying goes on
+    Pause(orders::pause::PauseArgs),
+    /// End a pause early
+    Resume(orders::pause::ResumeArgs),
+    /// Forget avoided offerings and paused launches, so that they are tried again at once
+    Retry(orders::OrderArgs),
     /// Check credentials, permissions, CRDs and quota, changing nothing. Takes the daemon's settings
     Doctor(Box<doctor::Args>),
     /// Print the custom resource definitions, for `kubectl apply --server-side -f -`
@@ -130,6 +141,10 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status(args) => print(&status::run(args).await?)?,
         Command::Explain(args) => print(&explain::run(args).await?)?,
         Command::History(args) => print(&history::run(args).await?)?,
+        Command::Cost(args) => print(&cost::run(args).await?)?,
+        Command::Pause(args) => print(&orders::pause::pause(args).await?)?,
+        Command::Resume(args) => print(&orders::pause::resume(args).await?)?,
+        Command::Retry(args) => print(&orders::retry::run(args).await?)?,
         Command::Doctor(args) => {
             let (report, healthy) = doctor::run(*args).await?;
             print(&report)?;

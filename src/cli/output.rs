@@ -23,6 +23,10 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn is_json(&self) -> bool {
+        matches!(self.output, Format::Json)
+    }
+
     /// Renders the report without terminal control characters. Only a report can tell its own line
     /// breaks from those in a message, so it must pass each message through [`text::line`].
     pub fn render(&self, report: &(impl Serialize + Display)) -> anyhow::Result<String> {

@@ -62,7 +62,7 @@ pub struct ClusterView {
 }
 
 /// One of windlass's Events.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct EventRecord {
     pub kind: String,
     pub subject: String,
@@ -119,7 +119,9 @@ impl ClusterArgs {
                 Cluster::read(&client, self.with_workloads, self.timeout),
                 self.stored(&client)
             )?;
-            Ok((cluster.snapshot(), stored))
+            let mut snapshot = cluster.snapshot();
+            snapshot.pauses = Arc::new(stored.pauses.clone());
+            Ok((snapshot, stored))
         };
         let events = async {
             if !self.with_events {
@@ -155,7 +157,7 @@ impl ClusterArgs {
         })
     }
 
-    async fn namespace_of(
+    pub async fn namespace_of(
         &self,
         client: &Client,
         config_map: &str,
@@ -203,7 +205,7 @@ fn time(event: &Event) -> Timestamp {
     time.map(|time| time.0).unwrap_or_default()
 }
 
-fn by_subject(event: Event) -> (String, EventRecord) {
+pub fn by_subject(event: Event) -> (String, EventRecord) {
     let record = EventRecord {
         time: time(&event),
         kind: event.involved_object.kind.unwrap_or_default(),

@@ -7,15 +7,16 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::node::v1 as node;
 use k8s_openapi::api::policy::v1 as policy;
 use k8s_openapi::api::storage::v1 as storage;
-use kube::Resource;
+use kube::runtime::watcher;
+use kube::{Api, Resource};
 
 use super::store::{Delta, Store};
 use super::watch::Need::{Always, IfServed, OnDemand};
 use super::{Cached, Change, Cluster, watch};
 use crate::api::{AksNodeClass, CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool};
 use crate::model::{
-    CsiNode, DaemonSet, LimitRange, Namespace, Node, Pdb, Pod, RuntimeClass, Service, StorageClass,
-    Volume, VolumeAttachment, VolumeClaim, Workload,
+    CsiNode, DaemonSet, LimitRange, Namespace, Node, Pauses, Pdb, Pod, RuntimeClass, Service,
+    StorageClass, Volume, VolumeAttachment, VolumeClaim, Workload, pause,
 };
 
 /// The field manager that the API server derives from Karpenter's user agent.
@@ -64,7 +65,7 @@ macro_rules! cached {
             /// listed.
             pub fn watch(self: &Arc<Self>, client: &kube::Client) -> impl Future<Output = anyhow::Result<()>> + use<> {
                 let mut watches = tokio::task::JoinSet::new();
-                $(watches.spawn(watch::follow::<$kind>(self.clone(), client.clone(), $need));)*
+                $(watches.spawn(watch::follow::<$kind>(self.clone(), Api::all(client.clone()), Default::default(), $need));)*
                 async move { Ok(watches.join_next().await.transpose().map(drop)?) }
             }
         }
@@ -98,7 +99,40 @@ cached! {
     OnDemand: core::Service => services: Service, |it| Service::from_api(&it), |_| Change::Other;
 }
 
+/// The only ConfigMap in the view is that of the pauses.
+impl Cached for core::ConfigMap {
+    type Kept = Pauses;
+
+    fn store(cluster: &Cluster) -> &Store<Pauses> {
+        &cluster.pauses
+    }
+
+    fn trim(self) -> Pauses {
+        Pauses::from_api(&self)
+    }
+
+    fn change(_: Delta<Pauses>) -> Change {
+        Change::Pause
+    }
+}
+
 impl Cluster {
+    /// Adds the pauses to the view, so that no leader acts before it has listed them.
+    pub fn watch_pauses(
+        self: &Arc<Self>,
+        client: &kube::Client,
+        namespace: &str,
+    ) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        let api = Api::namespaced(client.clone(), namespace);
+        let only =
+            watcher::Config::default().fields(&format!("metadata.name={}", pause::CONFIG_MAP));
+        let watch = watch::follow::<core::ConfigMap>(self.clone(), api, only, IfServed);
+        async move {
+            watch.await;
+            Ok(())
+        }
+    }
+
     /// Lists every kind once, for commands that need no watch.
     pub async fn read(
         client: &kube::Client,

@@ -26,6 +26,7 @@ pub mod write;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ConfigMap;
 pub use kinds::written_by_karpenter;
 use kube::Resource;
 use parking_lot::RwLock;
@@ -35,8 +36,8 @@ pub use watch_cache::WatchCache;
 
 use crate::api::{AksNodeClass, CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool};
 use crate::model::{
-    Admission, CsiNode, DaemonSet, LimitRange, Namespace, Node, Pdb, Pod, RuntimeClass, Service,
-    Snapshot, StorageClass, Volume, VolumeAttachment, VolumeClaim, Workload,
+    Admission, CsiNode, DaemonSet, LimitRange, Namespace, Node, Pauses, Pdb, Pod, RuntimeClass,
+    Service, Snapshot, StorageClass, Volume, VolumeAttachment, VolumeClaim, Workload,
 };
 
 /// Something that decisions read has changed.
@@ -52,6 +53,7 @@ pub enum Change {
     Buffer,
     Workload,
     Pdb,
+    Pause,
     /// A DaemonSet, a namespace, or something about storage or admission.
     Other,
 }
@@ -70,6 +72,8 @@ pub struct Cluster {
     pub overlays: Store<NodeOverlay>,
     pub commitments: Store<Commitment>,
     pub buffers: Store<CapacityBuffer>,
+    /// Empty unless [`Self::watch_pauses`] runs.
+    pauses: Store<Pauses>,
     limit_ranges: Store<LimitRange>,
     runtime_classes: Store<RuntimeClass>,
     deployments: Store<Workload>,
@@ -107,6 +111,7 @@ impl Cluster {
             overlays: Store::new().written(),
             commitments: Store::new().written(),
             buffers: Store::new().written(),
+            pauses: Store::new(),
             limit_ranges: Store::new(),
             runtime_classes: Store::new(),
             deployments: Store::new(),
@@ -232,9 +237,17 @@ impl Cluster {
             commitments: self.commitments.all(),
             buffers: self.buffers.all(),
             admission: self.admission(),
+            pauses: self.pauses(),
             workloads: self.workloads(),
             services: self.services.all(),
             buffer_pods: Vec::new(),
+        }
+    }
+
+    pub fn pauses(&self) -> Arc<Pauses> {
+        match self.knows(&ConfigMap::kind(&())) {
+            Err(Some(_)) => Arc::new(Pauses::forbidden()),
+            _ => self.pauses.all().pop().unwrap_or_default(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource};
+use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
@@ -28,7 +28,8 @@ pub(super) enum Need {
 /// Marks the kind as not listed yet, and returns the task that lists and then watches it.
 pub(super) fn follow<K>(
     cluster: Arc<Cluster>,
-    client: Client,
+    api: Api<Trimmed<K>>,
+    config: watcher::Config,
     need: Need,
 ) -> impl Future<Output = ()>
 where
@@ -47,14 +48,7 @@ where
                 if need == Need::OnDemand && K::store(&cluster).size() == 0 {
                     await_demand(&cluster, &kind, asked).await;
                 }
-                let api = Api::<Trimmed<K>>::all(client.clone());
-                keep_current(
-                    &cluster,
-                    &kind,
-                    need,
-                    events(api, watcher::Config::default()),
-                )
-                .await;
+                keep_current(&cluster, &kind, need, events(api.clone(), config.clone())).await;
             };
             tokio::select! {
                 () = watch => return,

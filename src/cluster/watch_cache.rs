@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use kube::core::DeserializeGuard;
+use kube::core::{DeserializeGuard, NamespaceResourceScope};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
@@ -28,9 +28,30 @@ where
         config: watcher::Config,
         trim: impl Fn(K) -> T + Send + 'static,
     ) -> Self {
+        Self::of(Api::all(client), config, trim)
+    }
+
+    /// Watches one object, which needs no permission beyond its name.
+    pub fn named(
+        client: Client,
+        (namespace, name): (&str, &str),
+        trim: impl Fn(K) -> T + Send + 'static,
+    ) -> Self
+    where
+        K: Resource<Scope = NamespaceResourceScope>,
+    {
+        let only = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        Self::of(Api::namespaced(client, namespace), only, trim)
+    }
+
+    fn of(
+        api: Api<DeserializeGuard<K>>,
+        config: watcher::Config,
+        trim: impl Fn(K) -> T + Send + 'static,
+    ) -> Self {
         Self {
             store: Arc::new(Store::new()),
-            events: events(Api::all(client), config),
+            events: events(api, config),
             trim: Box::new(trim),
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::{Client, CustomResourceExt, ResourceExt};
 
+use super::cost::used::UsedNodes;
 use super::crds::unknown_fields::UnknownFieldCheck;
 use super::garbage::counts::LatestOrphanCounts;
 use super::journal::recorder::Recorder;
@@ -21,7 +22,7 @@ use super::stored_state::StateStore;
 use crate::api::conditions::LAUNCHED;
 use crate::api::record::Cause;
 use crate::api::unknown::UnknownField;
-use crate::api::{OfferingKey, Reason};
+use crate::api::{NodeClaim, OfferingKey, Reason};
 use crate::azure::{Azure, PoolId};
 use crate::catalog::reserved;
 use crate::cluster::Cluster;
@@ -60,6 +61,7 @@ pub struct SharedState {
     pub(super) subnets: SubnetSizes,
     pub(super) overlays: OverlayCache,
     pub(super) orphans: LatestOrphanCounts,
+    pub(super) used: UsedNodes,
     pub(super) unknown_fields: UnknownFieldCheck,
     pub(super) journal: Recorder,
 }
@@ -106,6 +108,13 @@ impl Context {
             true => self.shared.overlays.current(&self.cluster, market),
             false => Arc::default(),
         }
+    }
+
+    /// Whether a pause holds the claim at this instant. It is asked just before a write, which may
+    /// have been decided before the pause came.
+    pub fn is_paused(&self, claim: &NodeClaim) -> bool {
+        let pauses = self.cluster.pauses();
+        pauses.of_claim(claim, Timestamp::now()).is_some()
     }
 
     /// The cluster as scheduling reads it.

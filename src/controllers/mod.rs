@@ -8,6 +8,7 @@
 
 pub mod buffer;
 mod context;
+pub mod cost;
 pub mod crds;
 pub mod disruption;
 pub mod dry_run;
@@ -17,8 +18,10 @@ pub mod metrics;
 pub mod nodeclaim;
 pub mod nodeclass;
 pub mod nodepool;
+mod pause;
 pub mod pricing;
 pub mod provisioning;
+pub mod retry;
 mod settings;
 pub mod stored_state;
 
@@ -40,6 +43,7 @@ pub fn tasks(ctx: &Arc<Context>) -> Vec<Task> {
         ("provider", ctx.provider.clone().run().boxed()),
         ("state", ctx.stored.clone().save().boxed()),
         ("journal", journal::run(ctx.clone()).boxed()),
+        ("cost", cost::run(ctx.clone()).boxed()),
         ("nodeclaim", nodeclaim::run(ctx.clone()).boxed()),
         ("nodeclass", nodeclass::run(ctx.clone()).boxed()),
         ("nodepool", nodepool::run(ctx.clone()).boxed()),
@@ -47,6 +51,8 @@ pub fn tasks(ctx: &Arc<Context>) -> Vec<Task> {
         ("buffer", buffer::run(ctx.clone()).boxed()),
         ("provisioner", provisioning::run(ctx.clone()).boxed()),
         ("disruption", disruption::run(ctx.clone()).boxed()),
+        ("pause", pause::run(ctx.clone()).boxed()),
+        ("retry", retry::run(ctx.clone()).boxed()),
         ("tags", tags::run(ctx.clone()).boxed()),
         ("orphans", garbage::run(ctx.clone()).boxed()),
         ("karpenter-metrics", karpenter::run(ctx.clone()).boxed()),

@@ -2,6 +2,7 @@
 //!
 //! Disruption writes the history of its moves, and pricing the prices in use. Provisioning writes the
 //! rest: failed purchases, the real resources of nodes that have joined, and where buffers have room.
+//! The pauses and retries that the leader has taken up are noted here too, for the commands to read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use super::buffer::room::BufferRoom;
 use super::disruption::decide::MoveHistory;
 use super::provisioning::failures::Backoffs;
 use crate::catalog::{Learned, Price, Unavailable};
+use crate::model::Pauses;
 use crate::scheduling::UnboundPods;
 
 pub const CONFIG_MAP: &str = "windlass-state";
@@ -28,6 +30,8 @@ const LEARNED: &str = "learned.json";
 const DISRUPTION: &str = "disruption.json";
 const PRICES: &str = "prices.json";
 const BUFFERS: &str = "buffers.json";
+const PAUSES: &str = "pauses.json";
+const RETRIES: &str = "retries.json";
 /// Kubernetes's limit for a ConfigMap.
 const MAX_BYTES: usize = 1 << 20;
 const RETRY: Duration = Duration::from_secs(2);
@@ -44,6 +48,10 @@ pub struct StoredState {
     pub prices: BTreeMap<String, Price>,
     /// By `namespace/name`.
     pub buffers: BTreeMap<String, BufferRoom>,
+    /// A copy of what the leader obeys. The daemon itself reads [`crate::cluster::Cluster::pauses`].
+    pub pauses: Pauses,
+    /// A digest of each request to retry that has been carried out, by its key.
+    pub retries: BTreeMap<String, String>,
 }
 
 impl StoredState {
@@ -74,6 +82,8 @@ impl StoredState {
             disruption: entry(data, DISRUPTION),
             prices: entry(data, PRICES),
             buffers: entry(data, BUFFERS),
+            pauses: entry(data, PAUSES),
+            retries: entry(data, RETRIES),
         }
     }
 
@@ -88,6 +98,8 @@ impl StoredState {
             (DISRUPTION, serde_json::to_string(&self.disruption)?),
             (PRICES, serde_json::to_string(&self.prices)?),
             (BUFFERS, serde_json::to_string(&self.buffers)?),
+            (PAUSES, serde_json::to_string(&self.pauses)?),
+            (RETRIES, serde_json::to_string(&self.retries)?),
             (LEARNED, serde_json::to_string(&self.learned)?),
         ] {
             match free.checked_sub(key.len() + text.len()) {
@@ -209,7 +221,16 @@ mod tests {
         let data = state.encode().unwrap();
         assert_eq!(
             Vec::from_iter(data.keys()),
-            [BACKOFFS, BUFFERS, DISRUPTION, PRICES, UNAVAILABLE, UNBOUND]
+            [
+                BACKOFFS,
+                BUFFERS,
+                DISRUPTION,
+                PAUSES,
+                PRICES,
+                RETRIES,
+                UNAVAILABLE,
+                UNBOUND
+            ]
         );
     }
 }

@@ -37,6 +37,8 @@ impl Machines {
         let spreads = &settings.controllers.policies.scheduler_config;
         let cluster = Arc::new(Cluster::new(!spreads.is_empty()));
         tasks.spawn("watches", cluster.watch(&client));
+        let namespace = &settings.controllers.system_namespace;
+        tasks.spawn("pause-watch", cluster.watch_pauses(&client, namespace));
         Self {
             cluster,
             client,

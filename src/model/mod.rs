@@ -12,6 +12,7 @@ pub mod join;
 mod metadata;
 mod node;
 mod owner;
+pub mod pause;
 mod pdb;
 mod pod;
 mod requests;
@@ -31,6 +32,7 @@ pub use default_spreads::DefaultSpreads;
 use k8s_openapi::api::core::v1 as core;
 pub use node::{Node, NodeCondition};
 pub use owner::Owner;
+pub use pause::{Pause, Pauses};
 pub use pdb::Pdb;
 pub use pod::{DoNotDisrupt, Pod, PodPhase};
 pub use shape::{HostPort, PodShape, PodTerm, Spread};
@@ -63,6 +65,7 @@ pub struct Snapshot {
     pub commitments: Vec<Arc<Commitment>>,
     pub buffers: Vec<Arc<CapacityBuffer>>,
     pub admission: Admission,
+    pub pauses: Arc<Pauses>,
     /// Only those of the kinds that buffers or default spreads need.
     pub workloads: Vec<Arc<Workload>>,
     pub services: Vec<Arc<Service>>,

@@ -10,6 +10,7 @@
 pub mod autoscaler;
 pub mod azure;
 pub mod controller;
+pub mod cost;
 pub mod disruption;
 pub mod dry_run;
 pub mod health;
@@ -18,6 +19,7 @@ pub mod lifecycle;
 mod log;
 mod metric;
 mod output;
+pub mod pause;
 pub mod pools;
 pub mod process;
 mod reference;

@@ -16,7 +16,9 @@ use super::{
 pub(super) static GROUPS: &[&MetricGroup] = &[
     &lifecycle::GROUP,
     &state::GROUP,
+    &super::cost::GROUP,
     &disruption::GROUP,
+    &super::pause::GROUP,
     &dry_run::GROUP,
     &azure::GROUP,
     &pools::GROUP,

@@ -21,6 +21,7 @@ mod manual;
 mod newer_crds;
 mod node_shapes;
 mod observability;
+mod operating;
 mod plan;
 mod pools;
 mod purchases;

@@ -56,7 +56,7 @@ rules:
   # For `windlass status` and `explain`, run in the pod.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
@@ -117,7 +117,6 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames:
-      - windlass-state
       - windlass-journal-pending
       {{- range until 12 }}
       - windlass-journal-nodes-{{ . }}
@@ -126,6 +125,14 @@ rules:
       - windlass-journal-waits-{{ . }}
       {{- end }}
     verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [windlass-state]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [windlass-pause, windlass-retry]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [upcoming-maintenance-window]

@@ -15,8 +15,9 @@ use crate::agentpool::autoscaler;
 use crate::api::{AksNodeClass, NodeClaim, NodePool};
 use crate::cli::view::connect;
 use crate::controllers::stored_state::CONFIG_MAP;
-use crate::controllers::{self};
+use crate::controllers::{self, retry};
 use crate::daemon::Settings;
+use crate::model::pause;
 
 const UPGRADE: &str = "Install or upgrade the chart, which holds the CRDs and the role.";
 
@@ -172,15 +173,17 @@ async fn permissions(client: &Client, settings: &Settings) -> CheckResult {
         lease_name(settings),
     );
     let maps = [
-        (settings.enable_machines, CONFIG_MAP),
-        (pools.serves_autoscaler(), autoscaler::CONFIG_MAP),
+        (settings.enable_machines, "patch", CONFIG_MAP),
+        (settings.enable_machines, "watch", pause::CONFIG_MAP),
+        (settings.enable_machines, "watch", retry::CONFIG_MAP),
+        (pools.serves_autoscaler(), "patch", autoscaler::CONFIG_MAP),
     ];
-    let maps = maps.into_iter().filter(|(enabled, _)| *enabled);
-    let maps = maps.map(|(_, name)| {
+    let maps = maps.into_iter().filter(|(enabled, ..)| *enabled);
+    let maps = maps.map(|(_, verb, name)| {
         (
             "",
             "configmaps",
-            "patch",
+            verb,
             Some((settings.controllers.system_namespace.as_str(), name)),
         )
     });

@@ -1,6 +1,7 @@
 //! `windlass status`: pools and their cost, claims in flight, unschedulable pods, and avoided offerings.
 
 mod declared;
+pub(super) mod paused;
 
 use std::fmt;
 
@@ -30,6 +31,9 @@ const EXCERPT: usize = 240;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Keep a live view of nodes, launches and waiting pods
+    #[arg(short, long)]
+    watch: bool,
     #[command(flatten)]
     source: ClusterArgs,
     #[command(flatten)]
@@ -37,6 +41,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<String> {
+    if args.watch {
+        super::watch::run(&args.source, &args.output).await?;
+        return Ok(String::new());
+    }
     args.output
         .render(&StatusReport::of(&args.source.read().await?))
 }
@@ -55,6 +63,8 @@ struct StatusReport {
     unpriced_claims: usize,
     #[serde(flatten)]
     declared: Declared,
+    #[serde(flatten)]
+    paused: paused::Paused,
     #[serde(flatten)]
     agent_pools: AgentPoolsView,
     #[serde(skip)]
@@ -170,6 +180,7 @@ impl StatusReport {
                 .filter(|claim| price(claim).is_none())
                 .count(),
             declared: Declared::of(view, &bill),
+            paused: paused::Paused::of(&view.snapshot.pauses, view.now),
         }
     }
 }
@@ -197,6 +208,7 @@ fn unschedulable(pods: &[WaitingPod]) -> Vec<UnschedulableRow> {
 
 impl fmt::Display for StatusReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.paused)?;
         if !self.no_machines {
             self.write_machines(f)?;
         } else if self.agent_pools.is_empty() {

@@ -23,6 +23,8 @@ pub struct BufferRoom {
     pub left_out: Option<Cause>,
     /// The claims, and the Nodes without one, that have its room.
     pub nodes: BTreeSet<String>,
+    /// What its pods request on each of those.
+    pub requests: BTreeMap<String, Resources>,
     /// In USD. A node that runs no workload counts whole, and another by the share that the buffer
     /// has of it.
     pub price_per_hour: f64,
@@ -77,6 +79,7 @@ pub fn rooms(plan: &Plan, snapshot: &Snapshot, bill: &Bill) -> BTreeMap<String, 
             let room = rooms.entry(key(&it.pod)).or_default();
             room.ready += usize::from(node.is_some());
             room.nodes.insert(host.to_owned());
+            *room.requests.entry(host.to_owned()).or_default() += &it.pod.shape.requests;
             room.price_per_hour += hourly * share(&it.pod) / whole;
         }
     }

@@ -141,6 +141,12 @@ impl DisruptionController {
                 "DisruptionUndone",
                 why.clone(),
             ),
+            DisruptionEvent::Paused(report, why) => (
+                report,
+                Some(MoveOutcome::Paused),
+                "DisruptionUndone",
+                why.clone(),
+            ),
             DisruptionEvent::NotDelivered(report, why) => (
                 report,
                 Some(MoveOutcome::NotDelivered),

@@ -35,9 +35,10 @@ impl DisruptionController {
             return Ok(None);
         };
         let (node, now) = (ctx.cluster.node_of(&claim), Timestamp::now());
-        let rules = (&ctx.settings.disruption, switches(ctx));
+        let switches = switches(ctx);
         let decide = |node: Option<&Node>, pods: &dyn Fn() -> Vec<Arc<Pod>>| {
             let health = || self.health_of(claim.pool(), now);
+            let rules = (&ctx.settings.disruption, switches, &*ctx.cluster.pauses());
             forced::decide(&claim, node, pods, health, rules, now)
         };
         let mut decision = decide(node.as_deref(), &|| {
@@ -69,7 +70,7 @@ impl DisruptionController {
         }
         match decision {
             // A suspension ends without a change to any object.
-            Forced::Wait(_) if rules.1.launches_suspended => return Ok(Some(4 * RECOUNT)),
+            Forced::Wait(_) if switches.launches_suspended => return Ok(Some(4 * RECOUNT)),
             Forced::Wait(due) => return Ok(due.map(until)),
             Forced::RepairPaused(why) => {
                 let subject = node

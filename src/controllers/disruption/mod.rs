@@ -134,7 +134,7 @@ impl DisruptionController {
                     self.queue_all(cluster, Duration::ZERO);
                 }
             }
-            Change::Class(_) => self.queue_all(cluster, Duration::ZERO),
+            Change::Class(_) | Change::Pause => self.queue_all(cluster, Duration::ZERO),
             _ => {}
         }
         self.pass_due.notify_one();

@@ -161,7 +161,9 @@ impl DisruptionController {
             DisruptionWrite::Evict(name, pod, judged) => {
                 if let Some(claim) = live(&name) {
                     confirm_pods(ctx, &claim, &judged).await?;
-                    drain::evict_one(ctx, pod, Reason::Stranded).await?;
+                    if !ctx.is_paused(&claim) {
+                        drain::evict_one(ctx, pod, Reason::Stranded).await?;
+                    }
                 }
             }
             DisruptionWrite::Remove(name, cause, judged) => {

@@ -106,9 +106,14 @@ fn judge_claims(
         let health = || *health.entry(claim.pool()).or_insert_with(count);
         let own = node.and_then(|node| pods.get(&*node.name));
         let own = || own.into_iter().flatten().copied().cloned().collect();
-        if let Forced::Remove(cause, _) =
-            forced::decide(claim, node, own, health, (settings, inputs.switches), now)
-        {
+        if let Forced::Remove(cause, _) = forced::decide(
+            claim,
+            node,
+            own,
+            health,
+            (settings, inputs.switches, &inputs.snapshot.pauses),
+            now,
+        ) {
             Arc::make_mut(judged).metadata.deletion_timestamp = Some(Time(now));
             let name = node.map_or_else(|| claim.name_any(), |node| node.name.clone());
             actions.push(DryRunAction {

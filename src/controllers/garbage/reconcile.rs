@@ -59,6 +59,7 @@ impl GarbageCollector {
             &Observed {
                 crds,
                 pools: &cluster.pools.all(),
+                pauses: &cluster.pauses(),
                 claim_exists: &|name| cluster.claims.get(name).is_some(),
                 pods_on: &|node| cluster.pods_on(node),
                 grace_period: ctx.settings.orphan_grace_period,

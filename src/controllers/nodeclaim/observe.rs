@@ -43,6 +43,7 @@ pub(super) async fn observe(
         booting: None,
         node_is_gone: false,
         has_workload: false,
+        had_pod: None,
         pool: claim.pool().and_then(|name| ctx.cluster.pools.get(name)),
         crds: None,
         volumes: None,
@@ -74,6 +75,9 @@ pub(super) async fn observe(
         state,
         ClaimState::GivenUp | ClaimState::Deleted | ClaimState::Draining
     );
+    if is_leaving {
+        seen.had_pod = ctx.shared.used.had_pod(claim, seen.pool.as_deref());
+    }
     if let Some(node) = node.filter(|_| is_leaving || !seen.failures.is_empty()) {
         seen.has_workload = has_workload(&ctx.cluster.pods_on(&node.name), now);
         // After a refusal the machine may go without a drain, so the cache is checked against the API server.

@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use super::ceilings::{Admission, CeilingReached};
 use super::tags;
 use crate::api::record::{self, Cause, Record};
-use crate::api::{NodeClaim, TERMINATION_FINALIZER, annotations};
+use crate::api::{NodeClaim, Reason, TERMINATION_FINALIZER, annotations};
 use crate::catalog::ClusterFacts;
 use crate::cluster::events::Subject;
 use crate::cluster::write;
@@ -95,8 +95,12 @@ pub(super) fn admit<'a>(ctx: &'a Context, claim: &NodeClaim) -> Result<Admission
         .admit(claim, &ctx.cluster, &shared.subnets, facts)
 }
 
-/// Deletes a claim, having stored why. It fails if the claim has changed since it was read.
+/// Deletes a claim, having stored why. It fails if the claim has changed since it was read, and
+/// does nothing if a pause has begun since.
 pub async fn remove(ctx: &Context, claim: &NodeClaim, cause: Cause) -> anyhow::Result<()> {
+    if cause.reason != Reason::SpotEviction && ctx.is_paused(claim) {
+        return Ok(());
+    }
     let record = Record {
         removal: Some(cause),
         ..Record::read(claim.annotations())

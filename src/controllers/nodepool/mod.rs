@@ -43,7 +43,7 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
                 .into_iter()
                 .for_each(|pool| listener(&pool.name_any(), delay))
         }
-        Change::Class(_) => cluster
+        Change::Class(_) | Change::Pause => cluster
             .pools
             .all()
             .iter()

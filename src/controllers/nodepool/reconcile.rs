@@ -47,6 +47,7 @@ pub(super) async fn status(ctx: Arc<Context>, name: String) -> ReconcileResult {
         prices_unreachable: region.map(|region| region.prices_unreachable.clone()),
         registration: ctx.shared.registrations.of_pool(&name),
         market: ctx.market(),
+        pause: ctx.cluster.pauses().of_pool(Some(&name), now).cloned(),
         members: decide::members(&pool, &claims_and_nodes(&ctx), |node| {
             ctx.cluster.pods_on(node)
         }),
@@ -173,6 +174,7 @@ fn claims_and_nodes(ctx: &Context) -> Snapshot {
     Snapshot {
         claims: ctx.cluster.claims.all(),
         nodes: ctx.cluster.nodes.all(),
+        pauses: ctx.cluster.pauses(),
         ..Snapshot::default()
     }
 }

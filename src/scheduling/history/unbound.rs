@@ -39,6 +39,11 @@ impl UnboundPods {
         (now < entry.until && (overdue || !entry.may_wait_for_others)).then(|| entry.cause())
     }
 
+    /// For how many pods no node may be launched yet.
+    pub fn held(&self, now: Timestamp) -> usize {
+        self.0.values().filter(|entry| now < entry.until).count()
+    }
+
     /// Why the pod still waits, once it has been known not to bind for `patience`.
     pub fn cause(&self, pod: &Pod, patience: Duration, now: Timestamp) -> Option<Cause> {
         let entry = self.0.get(&pod.uid)?;

@@ -15,6 +15,8 @@ pub enum MoveOutcome {
     Begun,
     Done,
     Undone,
+    /// A pause called it off.
+    Paused,
     /// The move finished, but its pods then needed another node.
     NotDelivered,
 }

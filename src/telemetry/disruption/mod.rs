@@ -17,8 +17,10 @@ metrics! {
     "Disruption";
     /// Voluntary moves, by what became of them. One move removes one or more nodes.
     MOVES: Counter = "windlass_disruption_moves_total" [POOL, REASON, Label::of::<MoveOutcome>("outcome")];
-    /// The sum of the hourly prices that finished moves took off the bill, in millionths of a US dollar.
-    SAVED: Counter = "windlass_disruption_hourly_savings_microdollars_total" [POOL, REASON];
+    /// The sum of the hourly prices that finished consolidations took off the bill, in millionths of a US dollar.
+    /// The removal of an empty node is no saving, and nor is a roll.
+    SAVED: Counter = "windlass_disruption_hourly_savings_microdollars_total" [POOL, REASON]
+        .only(|labels| matches!(labels, [_, "Underutilized"]));
     /// Nodes that stay, by what holds them.
     HELD: Gauge = "windlass_nodes_held" [POOL, Label::known_later("hold", "As `windlass explain` gives it")].leader_only();
     /// Nodes that have drifted and are not going yet.
@@ -39,7 +41,7 @@ metrics! {
 pub fn moved(subject: &MoveLabels, outcome: MoveOutcome) {
     metric::pool_seen(subject.pool);
     MOVES.inc(&[subject.pool, subject.reason.into(), outcome.into()]);
-    if outcome == MoveOutcome::Done {
+    if outcome == MoveOutcome::Done && subject.reason == MoveReason::Underutilized {
         SAVED.add(
             &[subject.pool, subject.reason.into()],
             (subject.saving * 1e6).round() as u64,

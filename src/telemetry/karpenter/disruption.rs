@@ -63,7 +63,7 @@ pub(in crate::telemetry) fn moved(subject: &MoveLabels, outcome: MoveOutcome) {
         MoveOutcome::Begun => DECISIONS.inc(&labels),
         MoveOutcome::Undone => FAILURES.inc(&labels),
         MoveOutcome::Rejected => REJECTIONS.inc(&[subject.kind]),
-        MoveOutcome::Done | MoveOutcome::NotDelivered => {}
+        MoveOutcome::Done | MoveOutcome::Paused | MoveOutcome::NotDelivered => {}
     }
 }
 

@@ -255,6 +255,7 @@ pub fn deletion_finished(claim: &ClaimLabels) {
         &phases,
     );
     karpenter::deletion_finished(claim, seconds);
+    super::cost::removed(claim.pool, &claim.record, now);
     tracing::info!(reason = cause.reason.as_str(), seconds, "node removed");
 }
 

@@ -125,6 +125,13 @@ impl ActiveMoves {
                 }
                 continue;
             }
+            // A pause is no failure of the move, so its nodes get no backoff.
+            if let Some(pause) = current.stopped_by(view) {
+                let why = pause.to_string();
+                pass.events
+                    .push(DisruptionEvent::Paused(current.report, why));
+                continue;
+            }
             if (current.destinations.iter()).all(|name| view.nodes.contains_key(&**name)) {
                 current.marks_due.get_or_insert(now);
             }

@@ -1,5 +1,5 @@
 //! Removals that ignore disruption budgets: Spot evictions, dead nodes, repair, and the expiry of a
-//! claim that has no pool.
+//! claim that has no pool. A pause holds back all but the evictions.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +11,13 @@ use crate::api::conditions::INITIALIZED;
 use crate::api::period::after;
 use crate::api::record::Cause;
 use crate::api::{NodeClaim, Reason};
-use crate::model::{Node, NodeCondition, Pod, PodPhase};
+use crate::model::{Node, NodeCondition, Pauses, Pod, PodPhase};
 
 const AKS_HEALTH: &str = "kubernetes.azure.com/NodeHealthy";
 /// A Node may be not Ready for this long while it joins, however short `REPAIR_TOLERATION` is.
 const SHORTEST_JOIN: Duration = Duration::from_secs(60);
+/// No watch reports that the daemon may read the pauses again.
+const FAULT_RECHECK: Duration = Duration::from_secs(60);
 
 #[derive(Debug, PartialEq)]
 pub enum Forced {
@@ -55,7 +57,7 @@ pub fn decide(
     node: Option<&Node>,
     pods: impl FnOnce() -> Vec<Arc<Pod>>,
     pool_health: impl FnOnce() -> NodeHealthCounts,
-    (settings, switches): (&Settings, Switches),
+    (settings, switches, pauses): (&Settings, Switches, &Pauses),
     now: Timestamp,
 ) -> Forced {
     if let Some(deadline) = node.and_then(|node| spot::eviction_time(node, now)) {
@@ -64,6 +66,11 @@ pub fn decide(
     }
     if switches.launches_suspended {
         return Forced::Wait(None);
+    }
+    // Under a pause, a drain that is under way is not hurried either.
+    let pause = pauses.of_pool(claim.pool(), now);
+    if let Some(pause) = pause.filter(|_| claim.conditions().is_true(INITIALIZED)) {
+        return Forced::Wait(Some(pause.until.unwrap_or(after(now, FAULT_RECHECK))));
     }
     let dead = node.and_then(|node| dead_at(claim, node, settings, now));
     let mut blocked = None;

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoStaticStr};
 
 use crate::api::NodeClaim;
+use crate::model::Pause;
 use crate::scheduling::Unschedulable;
 
 /// The annotation that holds a claim's last stored [`Hold`], as JSON.
@@ -40,6 +41,8 @@ pub const ANNOTATION: &str = "windlass.dev/hold";
     Deserialize,
 )]
 pub enum HoldReason {
+    /// Someone has run `windlass pause`.
+    Paused,
     NotInitialized,
     NoPool,
     StaticPool,
@@ -82,7 +85,7 @@ impl HoldReason {
             // `explain` works these out from the cluster's objects.
             NotInitialized | NoPool | StaticPool | Policy | RecentPodActivity | DoNotDisrupt
             | PodDisruptionBudget | PodWithoutController | JobRunning | PodsNotReady
-            | PodStopping | Budget => false,
+            | PodStopping | Budget | Paused => false,
             // These end too soon to be worth a write.
             Nominated | Validating | AwaitingCapacity => false,
             // These take a simulation or the daemon's memory to find.
@@ -101,6 +104,8 @@ impl HoldReason {
             | NotWorthwhile | MoveUndone | MoveDidNotDeliver => Some("Unconsolidatable"),
             NotInitialized | NoPool | StaticPool | Policy | RecentPodActivity | PodStopping
             | Budget | Nominated | Validating | AwaitingCapacity => None,
+            // It is reported once, on the pool.
+            Paused => None,
         }
     }
 
@@ -121,6 +126,10 @@ pub struct Hold {
 }
 
 impl Hold {
+    pub(super) fn paused(pause: &Pause) -> Self {
+        HoldReason::Paused.because(pause.to_string())
+    }
+
     pub(super) fn nominated() -> Self {
         HoldReason::Nominated.because("pods are about to be scheduled on it")
     }

@@ -11,7 +11,7 @@ use super::stranded::Pair;
 use super::view::{ManagedNode, ManagedNodes};
 use crate::api::record::Record;
 use crate::api::{MoveReason, Resources};
-use crate::model::Pod;
+use crate::model::{Pause, Pod};
 use crate::scheduling::Placement;
 
 pub(super) struct Move {
@@ -129,6 +129,13 @@ impl Move {
             })
         };
         self.may_remove && self.report.leaving.iter().any(is_removed)
+    }
+
+    /// The pause that calls it off, if one covers a node of it and no pod has been touched yet.
+    pub fn stopped_by<'a>(&self, view: &ManagedNodes<'a>) -> Option<&'a Pause> {
+        let pause = self.remaining_nodes(view).find_map(|it| it.pause)?;
+        let has_evicted = (self.relocation.as_ref()).is_some_and(|it| it.asked.is_some());
+        (!has_evicted && !self.is_past_undoing(view)).then_some(pause)
     }
 
     /// Drops from the move the nodes that have become protected, or that were empty and now have a

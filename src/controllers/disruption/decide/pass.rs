@@ -109,6 +109,8 @@ pub enum DisruptionEvent {
     /// The move's old nodes have been deleted.
     Done(MoveReport),
     Undone(MoveReport, String),
+    /// A pause has called the move off.
+    Paused(MoveReport, String),
     /// A consolidation finished, but its pods then needed another node.
     NotDelivered(MoveReport, String),
     /// Drifted nodes of this pool are no longer replaced, for this reason.

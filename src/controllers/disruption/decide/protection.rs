@@ -19,6 +19,7 @@ use crate::scheduling;
 impl ManagedNodes<'_> {
     /// Checks that the node may be disrupted for `reason`, the pool's budgets aside.
     pub fn check_disruptable(&self, managed: &ManagedNode, reason: MoveReason) -> Result<(), Hold> {
+        managed.check_unpaused()?;
         if reason.is_consolidation() {
             managed.check_consolidation(reason, self.now)?;
             // A field that this version does not know might forbid the move.
@@ -111,10 +112,15 @@ impl ManagedNode<'_> {
             }
     }
 
-    /// Checks that neither the Node nor one of its pods forbids removal for `reason`,
+    pub fn check_unpaused(&self) -> Result<(), Hold> {
+        self.pause.map(Hold::paused).map_or(Ok(()), Err)
+    }
+
+    /// Checks that neither a pause, the Node nor one of its pods forbids removal for `reason`,
     /// PodDisruptionBudgets aside.
     pub fn check_unprotected(&self, reason: MoveReason, now: Timestamp) -> Result<(), Hold> {
         const KEY: &str = annotations::DO_NOT_DISRUPT;
+        self.check_unpaused()?;
         if self.node.is_protected() {
             return Err(
                 HoldReason::DoNotDisrupt.because(format!("the Node has the annotation {KEY}"))

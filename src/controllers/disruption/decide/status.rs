@@ -79,6 +79,9 @@ impl<'a> DisruptionStatuses<'a> {
         if let Some(chosen) = claim.conditions().get(DISRUPTION_REASON) {
             return status("Chosen", &chosen.reason, &chosen.message);
         }
+        if let Some(pause) = view.snapshot.pauses.of_claim(claim, now) {
+            return stays(Hold::paused(pause));
+        }
         let Some(managed) = view.nodes.get(name_of(&claim.metadata)) else {
             return stays(match claim.pool() {
                 Some(_) => HoldReason::NotInitialized

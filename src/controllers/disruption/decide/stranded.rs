@@ -50,6 +50,7 @@ impl ManagedNodes<'_> {
     /// Checks that the leader may be evicted from this node, the pool's budgets aside.
     pub(super) fn check_leader(&self, managed: &ManagedNode, leader: &Pod) -> Result<(), String> {
         const KEY: &str = annotations::DO_NOT_DISRUPT;
+        managed.check_unpaused().map_err(|hold| hold.message)?;
         let served = (managed.pods.iter())
             .filter(|pod| pod.phase != PodPhase::Finished && follows(pod, leader, self.snapshot));
         let why = if let Some(pod) = served.map(|pod| pod.key()).min() {

@@ -13,7 +13,7 @@ use crate::api::conditions::{DISRUPTION_REASON, DRIFTED, INITIALIZED};
 use crate::api::period::after;
 use crate::api::{AksNodeClass, Condition, MoveReason, NodeClaim, NodePool, Resources, taints};
 use crate::model::join::{NodeIndex, pods_by_node};
-use crate::model::{DoNotDisrupt, Node, Pod, PodPhase, Snapshot};
+use crate::model::{DoNotDisrupt, Node, Pause, Pod, PodPhase, Snapshot};
 
 /// When a pod last came or went on each Node, as far as this process has seen.
 pub type PodEvents = HashMap<String, Timestamp>;
@@ -30,6 +30,7 @@ pub struct ManagedNode<'a> {
     pub last_activity: Timestamp,
     /// Whether a buffer has room on it.
     pub has_buffer: bool,
+    pub pause: Option<&'a Pause>,
 }
 
 pub struct ManagedNodes<'a> {
@@ -135,6 +136,7 @@ impl<'a> ManagedNodes<'a> {
                 node,
                 pool_name,
                 has_buffer: false,
+                pause: snapshot.pauses.of_claim(claim, now),
             };
             Some((name, managed))
         });
@@ -289,6 +291,7 @@ impl<'a> ManagedNode<'a> {
         (protections.chain(shutdowns))
             .chain(quiet_from(self.pool, self.last_activity))
             .chain(expiry::expires_at(self.claim))
+            .chain(self.pause.and_then(|pause| pause.until))
     }
 
     /// Whether `consolidateAfter` has yet to pass. Until then consolidation neither removes the

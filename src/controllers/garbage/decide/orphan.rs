@@ -27,6 +27,8 @@ pub struct Orphan<'a> {
     /// Whether no claim has the name in the machine's tag, and a claim of that name would own this
     /// machine.
     pub can_be_claimed: bool,
+    /// Whether a pause covers its pool.
+    pub is_paused: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +55,17 @@ impl Orphan<'_> {
     /// What to do with the orphan. `crds` is `None` if they cannot be read. `halted` says that more
     /// than `ORPHAN_READY_LIMIT` working nodes are orphans.
     pub fn action(&self, crds: Option<&Crds>, halted: bool, now: Timestamp) -> OrphanAction {
+        let is_ordered = self.node.is_some_and(|node| node.deleted.is_some());
+        let is_gone = self.vm_deleted && !self.node.is_some_and(Node::is_ready);
+        match self.unless_paused(crds, halted, now) {
+            OrphanAction::Remove if self.is_paused && !is_ordered && !is_gone => {
+                OrphanAction::Wait("removals are paused")
+            }
+            action => action,
+        }
+    }
+
+    fn unless_paused(&self, crds: Option<&Crds>, halted: bool, now: Timestamp) -> OrphanAction {
         const HALTED: OrphanAction =
             OrphanAction::Wait("too many nodes have lost their claims at once, so none is removed");
         let alive = self.node.filter(|node| node.is_ready() || !self.vm_deleted);
@@ -180,6 +193,7 @@ mod tests {
                 "protected" => annotate(annotations::DO_NOT_DISRUPT, "true"),
                 "claimed-since" => annotate(annotations::CLAIMED_AT, &at(300).to_string()),
                 "early" => self.now = 499,
+                "paused" => {}
                 "halted" => self.halted = true,
                 "empty" => self.has_workload = false,
                 "young" => self.is_old = false,
@@ -244,6 +258,13 @@ mod tests {
             ("unregistered empty early", "Remove"),
             ("unregistered empty halted", "Wait"),
             ("unregistered early", "Wait"),
+            // A pause holds every machine that still runs, unless a person deletes its Node.
+            ("paused no-pool empty", "Wait"),
+            ("paused saved claim-crd-back no-pool", "Wait"),
+            ("paused no-node empty", "Wait"),
+            ("paused node-deleted", "Remove"),
+            ("paused not-ready vm-deleted", "Remove"),
+            ("paused", "Replace"),
         ] {
             let mut case = Case::new();
             changes
@@ -257,6 +278,7 @@ mod tests {
                 restore_until: at(500),
                 pool: case.pool.as_ref(),
                 can_be_claimed: case.can_be_claimed,
+                is_paused: changes.contains("paused"),
             };
             let action = orphan.action(case.crds.as_ref(), case.halted, at(case.now));
             assert!(

@@ -13,7 +13,8 @@ use super::{Crds, Orphan, OrphanAction, has_workload, is_old, owns, owns_vm, reb
 use crate::api::period::after;
 use crate::api::{NodeClaim, NodePool, annotations, labels};
 use crate::azure::{Machine, ProvisioningState, VmId};
-use crate::model::{Node, Pod};
+use crate::catalog::machine::POOL_TAG;
+use crate::model::{Node, Pauses, Pod};
 use crate::provider::{Instance, Listing, template};
 
 /// A machine or plain VM, with the start of the list that showed it.
@@ -48,6 +49,7 @@ pub struct Observed<'a> {
     /// `None` if they cannot be read.
     pub crds: Option<Crds>,
     pub pools: &'a [Arc<NodePool>],
+    pub pauses: &'a Pauses,
     pub claim_exists: &'a dyn Fn(&str) -> bool,
     pub pods_on: &'a dyn Fn(&str) -> Vec<Arc<Pod>>,
     pub grace_period: Duration,
@@ -135,6 +137,7 @@ impl OrphanTracker {
             Orphan {
                 node,
                 has_workload: node.is_some_and(|it| has_workload(&(seen.pods_on)(&it.name), now)),
+                is_paused: (seen.pauses.of_pool(label.or(it.machine.tag(POOL_TAG)), now)).is_some(),
                 vm_deleted: it.machine.vm_deleted,
                 is_old: is_old(&it.machine, it.first_seen, seen.grace_period, now),
                 restore_until: after(it.waiting_since, seen.grace_period),
@@ -283,6 +286,7 @@ mod tests {
         let seen = Observed {
             crds: None,
             pools: &[],
+            pauses: &Pauses::default(),
             claim_exists: &|_| has("claimed"),
             pods_on: &|_| Vec::new(),
             grace_period: Duration::from_secs(300),

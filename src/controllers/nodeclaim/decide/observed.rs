@@ -37,6 +37,8 @@ pub struct Observed {
     pub node_is_gone: bool,
     /// Whether its Node has pods other than DaemonSet and mirror pods.
     pub has_workload: bool,
+    /// For a claim that is about to be removed: whether it ever had such a pod, if that is known.
+    pub had_pod: Option<bool>,
     /// The NodePool that the claim's label names.
     pub pool: Option<Arc<NodePool>>,
     /// For a claim that someone else has just deleted: the CRDs, or why they cannot be read.

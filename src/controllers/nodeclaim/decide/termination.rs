@@ -63,6 +63,7 @@ impl Draft<'_> {
 
     pub(super) fn begin_removal(&mut self) {
         self.annotate(record::REMOVAL_TRACEPARENT, self.seen.new_trace);
+        self.record.had_pod = self.seen.has_workload.then_some(true).or(self.seen.had_pod);
         if let Some(deadline) = self.claim.drain_deadline() {
             self.annotate(annotations::TERMINATION_TIMESTAMP, format!("{deadline:.0}"));
             let message = format!("All pods will be deleted by {deadline:.0}");

@@ -58,6 +58,7 @@ impl Case {
             booting: None,
             node_is_gone: false,
             has_workload: false,
+            had_pod: None,
             pool: Some(Arc::new(pool)),
             crds: Some(Ok(Crds {
                 claims: old,

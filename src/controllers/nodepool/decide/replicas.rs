@@ -13,13 +13,13 @@ use crate::api::conditions::{self, INITIALIZED, LAUNCHED};
 use crate::api::record::Cause;
 use crate::api::{Condition, NodeClaim, NodePool, Reason, annotations, labels, resources};
 use crate::model::join::{NodeIndex, claims_and_nodes};
-use crate::model::{Node, Pod, Snapshot};
+use crate::model::{Node, Pause, Pod, Snapshot};
 
 /// Informative, and present only while False: a static pool has nodes with pods beyond its `replicas`.
 pub const SCALED_IN: &str = "ScaledIn";
 
 pub struct ScalingInputs<'a> {
-    /// Only its claims and Nodes are read.
+    /// Only its claims, Nodes and pauses are read.
     pub snapshot: &'a Snapshot,
     /// Claims of the pool have been submitted, and are not in the snapshot yet.
     pub is_growing: bool,
@@ -36,7 +36,7 @@ pub enum Scaling {
     /// Claims are missing, and none may be added.
     Blocked(Cause),
     Grow(usize),
-    /// Remove these claims now. The list is empty while every surplus node has pods or is protected.
+    /// Remove these claims now. The list is empty while every surplus node has pods, is protected or is paused.
     Shrink(Vec<Arc<NodeClaim>>, Cause),
 }
 
@@ -63,10 +63,9 @@ pub fn scale(
         return Scaling::Settled;
     }
     let message = format!("NodePool {} was scaled to {replicas}", pool.name_any());
-    Scaling::Shrink(
-        surplus(&members, replicas, now),
-        Cause::new(Reason::ScaledIn, message),
-    )
+    let mut surplus = surplus(&members, replicas, now);
+    surplus.retain(|claim| snapshot.pauses.of_claim(claim, now).is_none());
+    Scaling::Shrink(surplus, Cause::new(Reason::ScaledIn, message))
 }
 
 fn grow(pool: &NodePool, missing: usize, snapshot: &Snapshot) -> Scaling {
@@ -221,9 +220,15 @@ pub(super) fn surplus(
 pub(super) fn scale_in_wait(
     members: &[PoolNode],
     replicas: usize,
+    pause: Option<&Pause>,
     now: Timestamp,
 ) -> Option<Condition> {
     let excess = excess(members, replicas);
+    let state = format!("the pool has more nodes than its {replicas} replicas");
+    if let Some(pause) = pause.filter(|_| excess > 0) {
+        let message = format!("{state}, but {pause}");
+        return Some(Condition::unmet(SCALED_IN, "Paused", message));
+    }
     if excess <= members.iter().filter(|it| it.is_spare(now)).count() {
         return None;
     }
@@ -232,7 +237,6 @@ pub(super) fn scale_in_wait(
         .filter_map(|it| it.protection(now))
         .sorted()
         .collect_vec();
-    let state = format!("the pool has more nodes than its {replicas} replicas");
     Some(if protections.len() > replicas {
         let (key, some) = (
             annotations::DO_NOT_DISRUPT,

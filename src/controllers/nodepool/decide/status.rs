@@ -16,6 +16,7 @@ use crate::api::record::Cause;
 use crate::api::{AksNodeClass, Condition, NodePool, Quantities, Reason, Resources, resources};
 use crate::catalog::Avoidance;
 use crate::catalog::offering_labels;
+use crate::model::Pause;
 use crate::model::requirements::Requirements;
 use crate::scheduling::{self, Market, ceilings};
 
@@ -37,6 +38,7 @@ pub struct StatusInputs {
     pub registration: Option<Result<(), Cause>>,
     pub market: Option<Market>,
     pub members: Vec<PoolNode>,
+    pub pause: Option<Pause>,
 }
 
 pub struct StatusDecision {
@@ -61,7 +63,8 @@ pub fn status(pool: &NodePool, inputs: &StatusInputs, now: Timestamp) -> StatusD
     let mut updated = pool.clone();
     let status = updated.status.get_or_insert_default();
     (status.nodes, status.resources) = usage(&inputs.members);
-    match replicas_of(pool).and_then(|replicas| scale_in_wait(&inputs.members, replicas, now)) {
+    let pause = inputs.pause.as_ref();
+    match replicas_of(pool).and_then(|count| scale_in_wait(&inputs.members, count, pause, now)) {
         Some(wait) => found.push(wait),
         None => _ = status.conditions.remove(SCALED_IN),
     }

@@ -60,7 +60,7 @@ fn a_static_pool_gives_up_at_once_only_what_nobody_misses_and_says_what_it_waits
     assert_eq!(going(4), ["unlaunched"]);
     assert!(going(9).is_empty());
     let waits = [3, 1, 0].map(|replicas| {
-        scale_in_wait(&members(), replicas, Timestamp::UNIX_EPOCH).map(|it| it.reason)
+        scale_in_wait(&members(), replicas, None, Timestamp::UNIX_EPOCH).map(|it| it.reason)
     });
     assert_eq!(
         waits.each_ref().map(Option::as_deref),
@@ -126,6 +126,7 @@ fn the_status_names_what_keeps_a_pool_from_launching() {
             registration: None,
             market: None,
             members: Vec::new(),
+            pause: None,
         };
         match change {
             "azure-unread" => inputs.blockers.push(cause(Reason::AwaitingAzure)),

@@ -97,6 +97,17 @@ impl Backoffs {
         self.0.get(pool).is_some_and(|it| at <= it.last_death)
     }
 
+    /// Ends the streak of one pool or of all, and returns the pools that had one. The time of the
+    /// last death is kept, or the nodes that have failed would be counted again.
+    pub fn end(&mut self, pool: Option<&str>) -> Vec<String> {
+        let own = (self.0.iter_mut()).filter(|(name, _)| pool.is_none_or(|pool| pool == *name));
+        let ended = own.filter_map(|(name, failures)| {
+            failures.deaths = 0;
+            failures.streak.take().map(|_| name.clone())
+        });
+        ended.collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

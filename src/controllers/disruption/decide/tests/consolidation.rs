@@ -26,7 +26,7 @@ fn consolidating(requirements: Value) -> Value {
 }
 
 /// One node for each app, sized for a pod of `was` CPUs that now asks for `is` millicores.
-fn shrunk(requirements: Value, was: &str, apps: &[(&str, i64)]) -> Rig {
+pub(super) fn shrunk(requirements: Value, was: &str, apps: &[(&str, i64)]) -> Rig {
     let mut world = World::new([consolidating(requirements)]);
     for (app, _) in apps {
         world.apply([deployment(app, 1, was, json!({}))]);

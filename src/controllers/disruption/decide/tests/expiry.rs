@@ -12,7 +12,7 @@ use crate::controllers::disruption::decide::DisruptionStatuses;
 use crate::model::DoNotDisrupt;
 
 /// Nodes of one burst, which took 90 s to boot and expire `left` seconds from now.
-fn burst(nodes: usize, budgets: Value, left: u64) -> Rig {
+pub(super) fn burst(nodes: usize, budgets: Value, left: u64) -> Rig {
     let mut rig = full_nodes(nodes, json!({ "budgets": budgets }));
     let created = Time(rig.world.now - rig.boot);
     for name in rig.names() {

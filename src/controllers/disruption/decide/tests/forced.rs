@@ -33,7 +33,7 @@ impl Rig {
         });
     }
 
-    fn forced(&self, unhealthy: usize) -> Forced {
+    pub(super) fn forced(&self, unhealthy: usize) -> Forced {
         let (snapshot, health) = (
             &self.world.snapshot,
             NodeHealthCounts {
@@ -46,12 +46,12 @@ impl Rig {
             Some(&snapshot.nodes[0]),
             || snapshot.pods.clone(),
             || health,
-            (&self.settings, self.switches),
+            (&self.settings, self.switches, &snapshot.pauses),
             self.world.now,
         )
     }
 
-    fn removal(&self, unhealthy: usize) -> Option<(Reason, Option<Timestamp>)> {
+    pub(super) fn removal(&self, unhealthy: usize) -> Option<(Reason, Option<Timestamp>)> {
         if let Forced::Remove(cause, deadline) = self.forced(unhealthy) {
             Some((cause.reason, deadline))
         } else {
@@ -145,7 +145,7 @@ fn half_a_pool_under_notice_drains_and_is_replaced_at_once_whatever_the_budget()
             nodes: 10,
             unhealthy: 5,
         };
-        let rules = (&rig.settings, rig.switches);
+        let rules = (&rig.settings, rig.switches, &*rig.world.snapshot.pauses);
         let Forced::Remove(_, Some(deadline)) =
             decide(claim, Some(node), Vec::new, health, rules, now)
         else {

@@ -8,6 +8,7 @@ mod emptiness;
 mod expiry;
 mod forced;
 mod limits;
+mod pause;
 mod prices;
 mod protection;
 mod static_pools;

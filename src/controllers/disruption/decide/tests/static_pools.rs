@@ -7,7 +7,7 @@ use crate::api::annotations::DO_NOT_DISRUPT;
 use crate::model::DoNotDisrupt;
 
 /// Four static nodes with a pod each, lowered to `replicas`, and a dynamic pool that can take the pods.
-fn lowered_to(replicas: i64, budget: &str) -> Rig {
+pub(super) fn lowered_to(replicas: i64, budget: &str) -> Rig {
     let mut rig = full_nodes(4, json!({"budgets": [{"nodes": budget}]}));
     rig.pool().spec.replicas = Some(replicas);
     rig.world.apply([pool("other", json!({}))]);

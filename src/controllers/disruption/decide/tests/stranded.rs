@@ -21,7 +21,7 @@ fn app(name: &str, cpu: &str, cache: &str) -> Value {
 }
 
 /// A cache that runs beside another pod, which leaves no room for the app that then comes.
-fn stranded() -> Rig {
+pub(super) fn stranded() -> Rig {
     let mut rig = Rig::new(World::new([
         pool("main", json!({})),
         deployment("cache", 1, "100m", json!({})),
