@@ -1,4 +1,4 @@
-"""Writes the rules in source.yaml in Prometheus's form and in Azure Monitor's."""
+"""Writes the rules in source.yaml in Prometheus's form, in Azure Monitor's and in the chart's."""
 
 import argparse
 import json
@@ -10,6 +10,8 @@ from typing import Any
 import yaml
 
 Rule = dict[str, Any]
+# By alert, and then by the threshold's name.
+Thresholds = dict[str, dict[str, Any]]
 
 PERIOD = "30d"
 UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86400}
@@ -24,15 +26,30 @@ def seconds(duration: str) -> int:
     return int(duration[:-1]) * UNIT_SECONDS[duration[-1]]
 
 
-def alert(entry: Rule, **labels: str) -> Rule:
+def default_thresholds(source: Rule) -> Thresholds:
+    burns = {
+        # One failure in four launches is a 25x burn, hence the floor of three events.
+        slo["alert"]: {"target": slo["target"], "events": 3}
+        for slo in source["slos"]
+    }
+    others = (entry for entries in source["groups"].values() for entry in entries)
+    return burns | {entry["alert"]: entry.get("thresholds", {}) for entry in others}
+
+
+def fill(text: str, thresholds: dict[str, Any]) -> str:
+    return re.sub(r"<(\w+)>", lambda m: str(thresholds[m[1]]), text)
+
+
+def alert(entry: Rule, thresholds: Thresholds, **labels: str) -> Rule:
+    own = thresholds[entry["alert"]]
     return {
         "alert": entry["alert"],
-        "expr": entry["expr"],
+        "expr": fill(entry["expr"], own),
         **({"for": entry["for"]} if "for" in entry else {}),
         "labels": {"severity": entry["severity"], **labels},
         "annotations": {
-            "summary": entry["summary"],
-            "description": entry["description"],
+            "summary": fill(entry["summary"], own),
+            "description": fill(entry["description"], own),
             "runbook_url": f"docs/runbooks/{entry['alert']}.md",
             "dashboard_url": f"/d/windlass-{entry['dashboard']}",
         },
@@ -51,10 +68,12 @@ def slo_counts(slo: Rule) -> list[Rule]:
     ]
 
 
-def slo_rules(slo: Rule, burn_rates: list[Rule], for_azure: bool) -> list[Rule]:
+def slo_rules(
+    slo: Rule, burn_rates: list[Rule], thresholds: Thresholds, for_azure: bool
+) -> list[Rule]:
     """Every window is computed from counts: an average of ratios would weigh idle minutes too."""
     name = slo["slo"]
-    budget = round(1 - slo["target"], 6)
+    budget = fill("(1 - <target>)", thresholds[slo["alert"]])
 
     def count(kind: str, window: str) -> str:
         if for_azure and seconds(window) > seconds(AZURE_LONGEST_RAW_WINDOW):
@@ -71,17 +90,15 @@ def slo_rules(slo: Rule, burn_rates: list[Rule], for_azure: bool) -> list[Rule]:
         above = f"{selector} > {rate['factor']} * {budget}"
         entry = {
             "alert": slo["alert"],
-            # One failure in four launches is a 25x burn, hence the floor of three events.
-            # It reads 2.5 because increase() extrapolates.
             "expr": f"slo:windlass_errors:ratio_rate{long}{above}\n"
             f"  and slo:windlass_errors:ratio_rate{short}{above}\n"
-            f"  and slo:windlass_bad_events:increase{long}{selector} > 2.5",
+            f"  and slo:windlass_bad_events:increase{long}{selector} > <events> - 0.5",
             "summary": f"The error budget of {name} is burning.",
             "description": f"In the last {long}, {{{{ $value | humanizePercentage }}}} of "
-            f"{slo['bad_event']}. The objective allows {budget:.0%}.",
+            f"{slo['bad_event']}. The objective is <target>.",
             "dashboard": "overview",
         }
-        return alert(rate | entry, long=long, short=short)
+        return alert(rate | entry, thresholds, long=long, short=short)
 
     longs = [*(rate["long"] for rate in burn_rates), PERIOD]
     windows = sorted({*longs, *(rate["short"] for rate in burn_rates)}, key=seconds)
@@ -114,13 +131,18 @@ def expand(rule: Rule, patterns: dict[str, str], speed: int) -> Rule:
     return rule | {"expr": expr} | ({"for": scaled(rule["for"])} if "for" in rule else {})
 
 
-def groups(source: Rule, speed: int, for_azure: bool = False) -> dict[str, list[Rule]]:
+def groups(
+    source: Rule, thresholds: Thresholds, speed: int = 1, for_azure: bool = False
+) -> dict[str, list[Rule]]:
     slos, rates = source["slos"], source["burn_rates"]
     counts = [rule for slo in slos for rule in slo_counts(slo)]
     written = {
         **({"slo-counts": counts} if for_azure else {}),
-        **{f"slo-{slo['slo']}": slo_rules(slo, rates, for_azure) for slo in slos},
-        **{name: list(map(alert, entries)) for name, entries in source["groups"].items()},
+        **{f"slo-{slo['slo']}": slo_rules(slo, rates, thresholds, for_azure) for slo in slos},
+        **{
+            name: [alert(entry, thresholds) for entry in entries]
+            for name, entries in source["groups"].items()
+        },
     }
     return {
         f"windlass-{name.replace('_', '-')}": [expand(r, source["patterns"], speed) for r in rules]
@@ -135,10 +157,16 @@ class Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
-def prometheus(rule_groups: dict[str, list[Rule]]) -> str:
-    document = {"groups": [{"name": name, "rules": rules} for name, rules in rule_groups.items()]}
-    text = yaml.dump(document, Dumper=Dumper, sort_keys=False, width=1000)
+def prometheus(rule_groups: dict[str, list[Rule]], **more: Thresholds) -> str:
+    listed = [{"name": name, "rules": rules} for name, rules in rule_groups.items()]
+    text = yaml.dump({**more, "groups": listed}, Dumper=Dumper, sort_keys=False, width=1000)
     return "# Generated from alerts/source.yaml by `make generate`.\n" + text
+
+
+def chart(source: Rule, defaults: Thresholds) -> str:
+    """The rules with <Alert.name> in place of each threshold, for the chart to fill in."""
+    blanks = {alert: {name: f"<{alert}.{name}>" for name in own} for alert, own in defaults.items()}
+    return prometheus(groups(source, blanks), thresholds=defaults)
 
 
 def azure_rule(rule: Rule) -> Rule:
@@ -213,10 +241,23 @@ def main() -> None:
     parser.add_argument(
         "--speed", type=int, default=1, help="divide all durations by this, for a live test"
     )
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="ALERT.NAME=VALUE", help="set a threshold"
+    )
+    parser.add_argument("--chart", type=Path, help="also write the chart's rules, to this file")
     args = parser.parse_args()
     source = yaml.safe_load(Path(__file__).with_name("source.yaml").read_text())
-    (args.out / "prometheus.yaml").write_text(prometheus(groups(source, args.speed)))
-    (args.out / "azure-monitor.json").write_text(azure(groups(source, 1, for_azure=True)))
+    thresholds = default_thresholds(source)
+    for change in args.set:
+        parts = re.fullmatch(r"(\w+)\.(\w+)=(\d+[mhd]|\d+(?:\.\d+)?)", change)
+        default = thresholds.get(parts[1], {}).get(parts[2]) if parts else None
+        if not parts or default is None or isinstance(default, str) != parts[3][-1].isalpha():
+            parser.error(f"--set {change}: docs/alerts.md lists the thresholds and their forms")
+        thresholds[parts[1]][parts[2]] = parts[3] if isinstance(default, str) else float(parts[3])
+    (args.out / "prometheus.yaml").write_text(prometheus(groups(source, thresholds, args.speed)))
+    (args.out / "azure-monitor.json").write_text(azure(groups(source, thresholds, for_azure=True)))
+    if args.chart:
+        args.chart.write_text(chart(source, thresholds))
 
 
 if __name__ == "__main__":

@@ -75,14 +75,14 @@ groups:
     labels:
       slo: node_ready
   - record: slo:windlass_error_budget:ratio
-    expr: sum by (cluster) (increase(windlass_slo_events_total{job="windlass",slo="node_ready"}[5m])) * 0 + 0.01
+    expr: sum by (cluster) (increase(windlass_slo_events_total{job="windlass",slo="node_ready"}[5m])) * 0 + (1 - 0.99)
     labels:
       slo: node_ready
   - alert: WindlassNodeReadyBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate1h{slo="node_ready"} > 14.4 * 0.01
-        and slo:windlass_errors:ratio_rate5m{slo="node_ready"} > 14.4 * 0.01
-        and slo:windlass_bad_events:increase1h{slo="node_ready"} > 2.5
+      slo:windlass_errors:ratio_rate1h{slo="node_ready"} > 14.4 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate5m{slo="node_ready"} > 14.4 * (1 - 0.99)
+        and slo:windlass_bad_events:increase1h{slo="node_ready"} > 3 - 0.5
     for: 2m
     labels:
       severity: critical
@@ -90,14 +90,14 @@ groups:
       short: 5m
     annotations:
       summary: The error budget of node_ready is burning.
-      description: In the last 1h, {{ $value | humanizePercentage }} of nodes were not Ready in time. The objective allows 1%.
+      description: In the last 1h, {{ $value | humanizePercentage }} of nodes were not Ready in time. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassNodeReadyBudgetBurn.md
       dashboard_url: /d/windlass-overview
   - alert: WindlassNodeReadyBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate6h{slo="node_ready"} > 6 * 0.01
-        and slo:windlass_errors:ratio_rate30m{slo="node_ready"} > 6 * 0.01
-        and slo:windlass_bad_events:increase6h{slo="node_ready"} > 2.5
+      slo:windlass_errors:ratio_rate6h{slo="node_ready"} > 6 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate30m{slo="node_ready"} > 6 * (1 - 0.99)
+        and slo:windlass_bad_events:increase6h{slo="node_ready"} > 3 - 0.5
     for: 15m
     labels:
       severity: critical
@@ -105,14 +105,14 @@ groups:
       short: 30m
     annotations:
       summary: The error budget of node_ready is burning.
-      description: In the last 6h, {{ $value | humanizePercentage }} of nodes were not Ready in time. The objective allows 1%.
+      description: In the last 6h, {{ $value | humanizePercentage }} of nodes were not Ready in time. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassNodeReadyBudgetBurn.md
       dashboard_url: /d/windlass-overview
   - alert: WindlassNodeReadyBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate1d{slo="node_ready"} > 3 * 0.01
-        and slo:windlass_errors:ratio_rate2h{slo="node_ready"} > 3 * 0.01
-        and slo:windlass_bad_events:increase1d{slo="node_ready"} > 2.5
+      slo:windlass_errors:ratio_rate1d{slo="node_ready"} > 3 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate2h{slo="node_ready"} > 3 * (1 - 0.99)
+        and slo:windlass_bad_events:increase1d{slo="node_ready"} > 3 - 0.5
     for: 1h
     labels:
       severity: warning
@@ -120,14 +120,14 @@ groups:
       short: 2h
     annotations:
       summary: The error budget of node_ready is burning.
-      description: In the last 1d, {{ $value | humanizePercentage }} of nodes were not Ready in time. The objective allows 1%.
+      description: In the last 1d, {{ $value | humanizePercentage }} of nodes were not Ready in time. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassNodeReadyBudgetBurn.md
       dashboard_url: /d/windlass-overview
   - alert: WindlassNodeReadyBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate3d{slo="node_ready"} > 1 * 0.01
-        and slo:windlass_errors:ratio_rate6h{slo="node_ready"} > 1 * 0.01
-        and slo:windlass_bad_events:increase3d{slo="node_ready"} > 2.5
+      slo:windlass_errors:ratio_rate3d{slo="node_ready"} > 1 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate6h{slo="node_ready"} > 1 * (1 - 0.99)
+        and slo:windlass_bad_events:increase3d{slo="node_ready"} > 3 - 0.5
     for: 3h
     labels:
       severity: warning
@@ -135,7 +135,7 @@ groups:
       short: 6h
     annotations:
       summary: The error budget of node_ready is burning.
-      description: In the last 3d, {{ $value | humanizePercentage }} of nodes were not Ready in time. The objective allows 1%.
+      description: In the last 3d, {{ $value | humanizePercentage }} of nodes were not Ready in time. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassNodeReadyBudgetBurn.md
       dashboard_url: /d/windlass-overview
 - name: windlass-slo-provisioning-success
@@ -213,14 +213,14 @@ groups:
     labels:
       slo: provisioning_success
   - record: slo:windlass_error_budget:ratio
-    expr: sum by (cluster) (increase(windlass_operations_total{job="windlass",operation="provision",state!="cancelled",reason!~"SubscriptionQuotaReached|RegionalQuotaReached|SKUNotAvailable|ZoneNotSupported|.*AllocationFailure"}[5m])) * 0 + 0.01
+    expr: sum by (cluster) (increase(windlass_operations_total{job="windlass",operation="provision",state!="cancelled",reason!~"SubscriptionQuotaReached|RegionalQuotaReached|SKUNotAvailable|ZoneNotSupported|.*AllocationFailure"}[5m])) * 0 + (1 - 0.99)
     labels:
       slo: provisioning_success
   - alert: WindlassProvisioningBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate1h{slo="provisioning_success"} > 14.4 * 0.01
-        and slo:windlass_errors:ratio_rate5m{slo="provisioning_success"} > 14.4 * 0.01
-        and slo:windlass_bad_events:increase1h{slo="provisioning_success"} > 2.5
+      slo:windlass_errors:ratio_rate1h{slo="provisioning_success"} > 14.4 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate5m{slo="provisioning_success"} > 14.4 * (1 - 0.99)
+        and slo:windlass_bad_events:increase1h{slo="provisioning_success"} > 3 - 0.5
     for: 2m
     labels:
       severity: critical
@@ -228,14 +228,14 @@ groups:
       short: 5m
     annotations:
       summary: The error budget of provisioning_success is burning.
-      description: In the last 1h, {{ $value | humanizePercentage }} of launches failed. The objective allows 1%.
+      description: In the last 1h, {{ $value | humanizePercentage }} of launches failed. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassProvisioningBudgetBurn.md
       dashboard_url: /d/windlass-overview
   - alert: WindlassProvisioningBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate6h{slo="provisioning_success"} > 6 * 0.01
-        and slo:windlass_errors:ratio_rate30m{slo="provisioning_success"} > 6 * 0.01
-        and slo:windlass_bad_events:increase6h{slo="provisioning_success"} > 2.5
+      slo:windlass_errors:ratio_rate6h{slo="provisioning_success"} > 6 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate30m{slo="provisioning_success"} > 6 * (1 - 0.99)
+        and slo:windlass_bad_events:increase6h{slo="provisioning_success"} > 3 - 0.5
     for: 15m
     labels:
       severity: critical
@@ -243,14 +243,14 @@ groups:
       short: 30m
     annotations:
       summary: The error budget of provisioning_success is burning.
-      description: In the last 6h, {{ $value | humanizePercentage }} of launches failed. The objective allows 1%.
+      description: In the last 6h, {{ $value | humanizePercentage }} of launches failed. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassProvisioningBudgetBurn.md
       dashboard_url: /d/windlass-overview
   - alert: WindlassProvisioningBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate1d{slo="provisioning_success"} > 3 * 0.01
-        and slo:windlass_errors:ratio_rate2h{slo="provisioning_success"} > 3 * 0.01
-        and slo:windlass_bad_events:increase1d{slo="provisioning_success"} > 2.5
+      slo:windlass_errors:ratio_rate1d{slo="provisioning_success"} > 3 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate2h{slo="provisioning_success"} > 3 * (1 - 0.99)
+        and slo:windlass_bad_events:increase1d{slo="provisioning_success"} > 3 - 0.5
     for: 1h
     labels:
       severity: warning
@@ -258,14 +258,14 @@ groups:
       short: 2h
     annotations:
       summary: The error budget of provisioning_success is burning.
-      description: In the last 1d, {{ $value | humanizePercentage }} of launches failed. The objective allows 1%.
+      description: In the last 1d, {{ $value | humanizePercentage }} of launches failed. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassProvisioningBudgetBurn.md
       dashboard_url: /d/windlass-overview
   - alert: WindlassProvisioningBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate3d{slo="provisioning_success"} > 1 * 0.01
-        and slo:windlass_errors:ratio_rate6h{slo="provisioning_success"} > 1 * 0.01
-        and slo:windlass_bad_events:increase3d{slo="provisioning_success"} > 2.5
+      slo:windlass_errors:ratio_rate3d{slo="provisioning_success"} > 1 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate6h{slo="provisioning_success"} > 1 * (1 - 0.99)
+        and slo:windlass_bad_events:increase3d{slo="provisioning_success"} > 3 - 0.5
     for: 3h
     labels:
       severity: warning
@@ -273,7 +273,7 @@ groups:
       short: 6h
     annotations:
       summary: The error budget of provisioning_success is burning.
-      description: In the last 3d, {{ $value | humanizePercentage }} of launches failed. The objective allows 1%.
+      description: In the last 3d, {{ $value | humanizePercentage }} of launches failed. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassProvisioningBudgetBurn.md
       dashboard_url: /d/windlass-overview
 - name: windlass-slo-node-deleted
@@ -351,14 +351,14 @@ groups:
     labels:
       slo: node_deleted
   - record: slo:windlass_error_budget:ratio
-    expr: sum by (cluster) (increase(windlass_slo_events_total{job="windlass",slo="node_deleted"}[5m])) * 0 + 0.01
+    expr: sum by (cluster) (increase(windlass_slo_events_total{job="windlass",slo="node_deleted"}[5m])) * 0 + (1 - 0.99)
     labels:
       slo: node_deleted
   - alert: WindlassDeletionBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate1h{slo="node_deleted"} > 14.4 * 0.01
-        and slo:windlass_errors:ratio_rate5m{slo="node_deleted"} > 14.4 * 0.01
-        and slo:windlass_bad_events:increase1h{slo="node_deleted"} > 2.5
+      slo:windlass_errors:ratio_rate1h{slo="node_deleted"} > 14.4 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate5m{slo="node_deleted"} > 14.4 * (1 - 0.99)
+        and slo:windlass_bad_events:increase1h{slo="node_deleted"} > 3 - 0.5
     for: 2m
     labels:
       severity: critical
@@ -366,14 +366,14 @@ groups:
       short: 5m
     annotations:
       summary: The error budget of node_deleted is burning.
-      description: In the last 1h, {{ $value | humanizePercentage }} of nodes were not removed in time. The objective allows 1%.
+      description: In the last 1h, {{ $value | humanizePercentage }} of nodes were not removed in time. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassDeletionBudgetBurn.md
       dashboard_url: /d/windlass-overview
   - alert: WindlassDeletionBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate6h{slo="node_deleted"} > 6 * 0.01
-        and slo:windlass_errors:ratio_rate30m{slo="node_deleted"} > 6 * 0.01
-        and slo:windlass_bad_events:increase6h{slo="node_deleted"} > 2.5
+      slo:windlass_errors:ratio_rate6h{slo="node_deleted"} > 6 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate30m{slo="node_deleted"} > 6 * (1 - 0.99)
+        and slo:windlass_bad_events:increase6h{slo="node_deleted"} > 3 - 0.5
     for: 15m
     labels:
       severity: critical
@@ -381,14 +381,14 @@ groups:
       short: 30m
     annotations:
       summary: The error budget of node_deleted is burning.
-      description: In the last 6h, {{ $value | humanizePercentage }} of nodes were not removed in time. The objective allows 1%.
+      description: In the last 6h, {{ $value | humanizePercentage }} of nodes were not removed in time. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassDeletionBudgetBurn.md
       dashboard_url: /d/windlass-overview
   - alert: WindlassDeletionBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate1d{slo="node_deleted"} > 3 * 0.01
-        and slo:windlass_errors:ratio_rate2h{slo="node_deleted"} > 3 * 0.01
-        and slo:windlass_bad_events:increase1d{slo="node_deleted"} > 2.5
+      slo:windlass_errors:ratio_rate1d{slo="node_deleted"} > 3 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate2h{slo="node_deleted"} > 3 * (1 - 0.99)
+        and slo:windlass_bad_events:increase1d{slo="node_deleted"} > 3 - 0.5
     for: 1h
     labels:
       severity: warning
@@ -396,14 +396,14 @@ groups:
       short: 2h
     annotations:
       summary: The error budget of node_deleted is burning.
-      description: In the last 1d, {{ $value | humanizePercentage }} of nodes were not removed in time. The objective allows 1%.
+      description: In the last 1d, {{ $value | humanizePercentage }} of nodes were not removed in time. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassDeletionBudgetBurn.md
       dashboard_url: /d/windlass-overview
   - alert: WindlassDeletionBudgetBurn
     expr: |-
-      slo:windlass_errors:ratio_rate3d{slo="node_deleted"} > 1 * 0.01
-        and slo:windlass_errors:ratio_rate6h{slo="node_deleted"} > 1 * 0.01
-        and slo:windlass_bad_events:increase3d{slo="node_deleted"} > 2.5
+      slo:windlass_errors:ratio_rate3d{slo="node_deleted"} > 1 * (1 - 0.99)
+        and slo:windlass_errors:ratio_rate6h{slo="node_deleted"} > 1 * (1 - 0.99)
+        and slo:windlass_bad_events:increase3d{slo="node_deleted"} > 3 - 0.5
     for: 3h
     labels:
       severity: warning
@@ -411,7 +411,7 @@ groups:
       short: 6h
     annotations:
       summary: The error budget of node_deleted is burning.
-      description: In the last 3d, {{ $value | humanizePercentage }} of nodes were not removed in time. The objective allows 1%.
+      description: In the last 3d, {{ $value | humanizePercentage }} of nodes were not removed in time. The objective is 0.99.
       runbook_url: docs/runbooks/WindlassDeletionBudgetBurn.md
       dashboard_url: /d/windlass-overview
 - name: windlass-silence
@@ -459,7 +459,7 @@ groups:
       severity: critical
     annotations:
       summary: The leader's view is out of date.
-      description: The leader has not read {{ $labels.source }} in full for over 30 minutes.
+      description: The leader has not read {{ $labels.source }} in full for over 30m.
       runbook_url: docs/runbooks/WindlassSyncStale.md
       dashboard_url: /d/windlass-controller
 - name: windlass-stuck
@@ -472,7 +472,7 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: A node was asked for over 15 minutes ago and is not Ready.
+      summary: A node was asked for over 15m ago and is not Ready.
       description: The oldest request has waited {{ $value | humanizeDuration }}. Its reason is {{ $labels.reason }}.
       runbook_url: docs/runbooks/WindlassProvisioningStuck.md
       dashboard_url: /d/windlass-lifecycle
@@ -484,7 +484,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: A node has been going for over an hour.
+      summary: A node has been going for over 1h.
       description: The oldest removal has waited {{ $value | humanizeDuration }}. Its reason is {{ $labels.reason }}.
       runbook_url: docs/runbooks/WindlassDeletionStuck.md
       dashboard_url: /d/windlass-lifecycle
@@ -503,7 +503,7 @@ groups:
 - name: windlass-causes
   rules:
   - alert: WindlassAzureThrottling
-    expr: sum by (cluster, subscription, bucket) (increase(windlass_azure_throttled_total{job="windlass"}[15m])) > 2.5
+    expr: sum by (cluster, subscription, bucket) (increase(windlass_azure_throttled_total{job="windlass"}[15m])) > 3 - 0.5
     for: 5m
     labels:
       severity: warning
@@ -530,7 +530,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: A vCPU quota is over 90% spent.
+      summary: A vCPU quota is nearly spent.
       description: '{{ $value | humanizePercentage }} of {{ $labels.quota }} is left.'
       runbook_url: docs/runbooks/WindlassQuotaNearlySpent.md
       dashboard_url: /d/windlass-capacity
@@ -548,7 +548,7 @@ groups:
       dashboard_url: /d/windlass-capacity
   - alert: WindlassQuotaExhausted
     expr: |-
-      sum by (cluster, reason) (increase(windlass_operations_total{job="windlass",state="failed",reason=~"SubscriptionQuotaReached|RegionalQuotaReached"}[30m])) > 0
+      sum by (cluster, reason) (increase(windlass_operations_total{job="windlass",state="failed",reason=~"SubscriptionQuotaReached|RegionalQuotaReached"}[30m])) > 1 - 0.5
         or max by (cluster, reason) (windlass_pending_operations{job="windlass",reason=~"SubscriptionQuotaReached|RegionalQuotaReached"}) > 0
     for: 5m
     labels:
@@ -560,7 +560,7 @@ groups:
       dashboard_url: /d/windlass-capacity
   - alert: WindlassStockOut
     expr: |-
-      sum by (cluster, reason) (increase(windlass_operations_total{job="windlass",state="failed",reason=~"SKUNotAvailable|ZoneNotSupported|.*AllocationFailure"}[30m])) > 9.5
+      sum by (cluster, reason) (increase(windlass_operations_total{job="windlass",state="failed",reason=~"SKUNotAvailable|ZoneNotSupported|.*AllocationFailure"}[30m])) > 10 - 0.5
         or max by (cluster, reason) (windlass_pending_operations{job="windlass",reason=~"SKUNotAvailable|ZoneNotSupported|.*AllocationFailure"}) > 0
     for: 5m
     labels:
@@ -570,11 +570,26 @@ groups:
       description: Launches fail or pods wait with {{ $labels.reason }}.
       runbook_url: docs/runbooks/WindlassStockOut.md
       dashboard_url: /d/windlass-capacity
+  - alert: WindlassBootsOverdue
+    expr: |-
+      time() - min by (cluster, pool, reason) (windlass_oldest_boot_timestamp_seconds{job="windlass"} > 0) > 240
+        unless on (cluster, pool)
+          time() - min by (cluster, pool) (windlass_oldest_boot_timestamp_seconds{job="windlass"} > 0)
+            < 2 * sum by (cluster, pool) (increase(windlass_phase_duration_seconds_sum{job="windlass",phase=~"registration|initialization"}[7d]))
+              / sum by (cluster, pool) (increase(windlass_phase_duration_seconds_count{job="windlass",phase="initialization"}[7d]) > 0)
+    for: 1m
+    labels:
+      severity: warning
+    annotations:
+      summary: A pool's new machines are late to become usable nodes.
+      description: A machine of pool {{ $labels.pool }} has been booting for {{ $value | humanizeDuration }}. It waits with {{ $labels.reason }}.
+      runbook_url: docs/runbooks/WindlassBootsOverdue.md
+      dashboard_url: /d/windlass-lifecycle
   - alert: WindlassNodesNotJoining
     expr: |-
       sum by (cluster, pool, reason) (
         increase(windlass_operations_total{job="windlass",state="failed",reason=~"RegistrationTimeout|InitializationTimeout"}[30m])
-      ) > 0
+      ) > 1 - 0.5
     for: 1m
     labels:
       severity: warning
@@ -594,13 +609,13 @@ groups:
       runbook_url: docs/runbooks/WindlassPoolBackingOff.md
       dashboard_url: /d/windlass-lifecycle
   - alert: WindlassLeakedMachines
-    expr: max by (cluster) (windlass_orphaned_machines{job="windlass"}) > 0
+    expr: max by (cluster) (windlass_orphaned_machines{job="windlass"}) >= 1
     for: 30m
     labels:
       severity: warning
     annotations:
       summary: Machines that no claim owns are being paid for.
-      description: '{{ $value }} orphaned machines have not been collected in 30 minutes.'
+      description: '{{ $value }} orphaned machines are not being collected.'
       runbook_url: docs/runbooks/WindlassLeakedMachines.md
       dashboard_url: /d/windlass-capacity
   - alert: WindlassClaimsLost
@@ -614,7 +629,7 @@ groups:
       runbook_url: docs/runbooks/WindlassClaimsLost.md
       dashboard_url: /d/windlass-capacity
   - alert: WindlassWritesRefused
-    expr: sum by (cluster) (increase(windlass_writes_refused_total{job="windlass"}[30m])) > 0
+    expr: sum by (cluster) (increase(windlass_writes_refused_total{job="windlass"}[30m])) > 1 - 0.5
     for: 1m
     labels:
       severity: warning
@@ -627,7 +642,7 @@ groups:
     expr: |-
       sum by (cluster, controller) (increase(windlass_reconciles_total{job="windlass",result="error"}[15m]))
         / sum by (cluster, controller) (increase(windlass_reconciles_total{job="windlass"}[15m])) > 0.25
-        and sum by (cluster, controller) (increase(windlass_reconciles_total{job="windlass",result="error"}[15m])) > 2.5
+        and sum by (cluster, controller) (increase(windlass_reconciles_total{job="windlass",result="error"}[15m])) > 3 - 0.5
     for: 15m
     labels:
       severity: warning
@@ -677,7 +692,7 @@ groups:
     expr: |-
       sum by (cluster, pool) (increase(windlass_disruption_moves_total{job="windlass",reason="Underutilized",outcome="done"}[6h]))
         > clamp_min(max by (cluster, pool) (windlass_pool_desired_nodes{job="windlass"}), 10)
-      or sum by (cluster, pool) (increase(windlass_disruption_moves_total{job="windlass",reason!="Empty",outcome=~"undone|not_delivered"}[6h])) > 2.5
+      or sum by (cluster, pool) (increase(windlass_disruption_moves_total{job="windlass",reason!="Empty",outcome=~"undone|not_delivered"}[6h])) > 3 - 0.5
     for: 15m
     labels:
       severity: warning

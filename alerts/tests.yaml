@@ -199,7 +199,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, reason: Throttled}
             exp_annotations:
-              summary: A node was asked for over 15 minutes ago and is not Ready.
+              summary: A node was asked for over 15m ago and is not Ready.
               description: The oldest request has waited 20m 0s. Its reason is Throttled.
               runbook_url: docs/runbooks/WindlassProvisioningStuck.md
               dashboard_url: /d/windlass-lifecycle
@@ -331,6 +331,47 @@ tests:
         exp_samples:
           - {labels: '{alertname="WindlassNodesNotJoining",severity="warning",reason="RegistrationTimeout"}', value: 1}
       - {expr: *firing, eval_time: 45m, exp_samples: []}
+
+  - name: an overdue boot warns after five minutes, long before its timeout
+    interval: 1m
+    input_series:
+      # Accepted at one minute. This pool has never had a node.
+      - series: 'windlass_oldest_boot_timestamp_seconds{job="windlass",pool="new",reason="NodeNotFound"}'
+        values: _ 60x14 stale
+      - series: 'windlass_phase_duration_seconds_sum{job="windlass",pool="new",phase="registration"}'
+        values: 0x20
+      - series: 'windlass_phase_duration_seconds_count{job="windlass",pool="new",phase="initialization"}'
+        values: 0x20
+      # One boot after another, of two minutes each.
+      - series: 'windlass_oldest_boot_timestamp_seconds{job="windlass",pool="busy",reason="NodeNotReady"}'
+        values: 1 1 1+60x20
+      - series: 'windlass_oldest_boot_timestamp_seconds{job="windlass",pool="idle"}'
+        values: 0x20
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - expr: *firing
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="WindlassBootsOverdue",severity="warning",reason="NodeNotFound"}', value: 1}
+      - {expr: *firing, eval_time: 17m, exp_samples: []}
+
+  - name: a pool whose boots take six minutes is given twelve
+    interval: 1m
+    input_series:
+      - series: 'windlass_oldest_boot_timestamp_seconds{job="windlass",pool="gpu",reason="ResourceNotRegistered"}'
+        values: _ 60x20
+      - series: 'windlass_phase_duration_seconds_sum{job="windlass",pool="gpu",phase="registration"}'
+        values: 0 240x20
+      - series: 'windlass_phase_duration_seconds_sum{job="windlass",pool="gpu",phase="initialization"}'
+        values: 0 480x20
+      - series: 'windlass_phase_duration_seconds_count{job="windlass",pool="gpu",phase="initialization"}'
+        values: 0 2x20
+    promql_expr_test:
+      - {expr: *firing, eval_time: 12m, exp_samples: []}
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="WindlassBootsOverdue",severity="warning",reason="ResourceNotRegistered"}', value: 1}
 
   - name: a pool that backs off for longer than one probe takes
     interval: 1m

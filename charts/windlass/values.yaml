@@ -1,7 +1,19 @@
 # Required: the cluster's resource ID, from `az aks show --query id`.
 clusterId: ""
 # Required: the client ID of the managed identity that is federated with the ServiceAccount.
+# It may stay empty if you bring a ServiceAccount that names the identity.
 clientId: ""
+
+serviceAccount:
+  # When off, the roles are bound to your own, which `name` must name.
+  create: true
+  # Defaults to the Deployment's name. The identity's federated credential must have the same.
+  name: ""
+  labels: {}
+  annotations: {}
+
+# For every object, and the pods.
+commonLabels: {}
 
 image:
   # Required: where you pushed the image built from the Dockerfile.
@@ -12,7 +24,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Any variable that `windlass run --help` lists, and the standard OTEL_* ones. For example:
+# Any variable that `windlass run --help` lists, and the standard OTEL_* and proxy ones. Any other
+# name is refused. For example:
 #   LOG_LEVEL: debug
 #   KARPENTER_METRICS: true
 #   OTEL_EXPORTER_OTLP_ENDPOINT: http://collector.monitoring:4318
@@ -76,6 +89,16 @@ tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
 # When empty: never on a node that windlass manages, and the replicas on different nodes.
 affinity: {}
+# One without a labelSelector gets that of windlass's pods.
+topologySpreadConstraints:
+  - {maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: ScheduleAnyway}
+
+podDisruptionBudget:
+  enabled: true
+  # Set one, to a number or a percentage. With neither, maxUnavailable is 1.
+  minAvailable: null
+  maxUnavailable: null
+  unhealthyPodEvictionPolicy: AlwaysAllow
 
 ports:
   metrics: 8080
@@ -87,12 +110,23 @@ serviceMonitor:
   # azmonitoring.coreos.com for Azure Managed Prometheus.
   apiGroup: monitoring.coreos.com
   interval: 30s
+  scrapeTimeout: ""
+  # In the Prometheus Operator's form. The alerts need the label job="windlass".
+  relabelings: []
+  metricRelabelings: []
   # What your Prometheus selects monitors by.
   labels: {}
 
 prometheusRule:
   enabled: false
+  # What your Prometheus selects rules by.
   labels: {}
+  # For every alert, to route it by.
+  alertLabels: {}
+  # Changes to single alerts; docs/alerts.md lists their names and thresholds. For example:
+  #   WindlassChurn: {enabled: false}
+  #   WindlassProvisioningStuck: {for: 2m, labels: {severity: warning}, thresholds: {age: 20m}}
+  alerts: {}
   # Prefixes for the alerts' links: where the repository's files are served, and Grafana.
   repositoryUrl: ""
   grafanaUrl: ""

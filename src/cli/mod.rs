@@ -7,6 +7,7 @@ mod doctor;
 mod explain;
 mod history;
 mod orders;
+mod migrate;
 mod output;
 pub mod plan;
 mod pools;
@@ -58,6 +59,9 @@ enum Command {
     Retry(orders::OrderArgs),
     /// Check credentials, permissions, CRDs and quota, changing nothing. Takes the daemon's settings
     Doctor(Box<doctor::Args>),
+    /// Move from Karpenter
+    #[command(subcommand)]
+    Migrate(migrate::Command),
     /// Print the custom resource definitions, for `kubectl apply --server-side -f -`
     Crds,
     /// Print the reference of all metrics, as Markdown
@@ -151,6 +155,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::from(u8::from(!healthy)));
         }
         Command::Plan(args) => print(&plan::run(*args).await?)?,
+        Command::Migrate(command) => print(&migrate::run(command).await?)?,
         Command::Crds => print(&crds::render()?)?,
         Command::Settings => print(&settings::reference())?,
         Command::Metrics => print(&crate::telemetry::reference())?,

@@ -14,6 +14,8 @@ metrics! {
     NODES: Gauge = "windlass_dry_run_nodes" [ACTION, POOL, REASON];
     /// The hourly cost, in US dollars, of the nodes that windlass would launch or remove.
     COST: Gauge = "windlass_dry_run_hourly_cost_dollars" [ACTION, POOL, REASON];
+    /// Pending pods for which windlass would launch no node.
+    LEFT_OUT: Gauge = "windlass_dry_run_unschedulable_pods" [Label::known_later("reason", "As in the pod's event")];
     /// What the removals would save an hour, less their replacements. Only a dry run has it.
     SAVINGS: Gauge = "windlass_dry_run_hourly_savings_dollars" [].absent_until_known();
 }
@@ -38,6 +40,19 @@ pub struct DryRunAction {
     pub detail: String,
 }
 
+/// Something that would keep windlass from launching.
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    pub reason: String,
+    /// The pods that it leaves without a node, unless another obstacle counts them.
+    pub pods: usize,
+    pub detail: String,
+}
+
+pub fn announce_obstacle(Obstacle { reason, detail, .. }: &Obstacle) {
+    tracing::info!(reason, detail, "dry run: would not launch");
+}
+
 pub fn announce(action: &DryRunAction) {
     let (
         DryRunAction {
@@ -60,10 +75,13 @@ pub fn announce(action: &DryRunAction) {
     );
 }
 
-pub fn publish(actions: &[DryRunAction]) {
+pub fn publish(actions: &[DryRunAction], obstacles: &[Obstacle]) {
     metric::atomically(|| {
         GROUP.reset_gauges();
         SAVINGS.set(&[], 0.0);
+        for obstacle in obstacles.iter().filter(|obstacle| obstacle.pods > 0) {
+            LEFT_OUT.add(&[&obstacle.reason], obstacle.pods as f64);
+        }
         for action in actions {
             let labels = [action.verb.into(), &*action.pool, action.reason];
             NODES.add(&labels, action.nodes as f64);

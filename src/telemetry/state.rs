@@ -47,6 +47,9 @@ metrics! {
     PENDING: Gauge = "windlass_pending_operations" [OPERATION, REASON].leader_only();
     /// When the oldest unfinished operation began; 0 if there is none.
     OLDEST: Gauge = "windlass_oldest_pending_timestamp_seconds" [OPERATION, REASON].leader_only();
+    /// When Azure accepted the oldest of a pool's machines that are not usable nodes yet, by what they
+    /// wait for; 0 if there is none.
+    OLDEST_BOOT: Gauge = "windlass_oldest_boot_timestamp_seconds" [POOL, REASON].leader_only();
     /// 1 while a pool is paused after failed launches or nodes, or launches one machine at a time.
     BACKING_OFF: Gauge = "windlass_pool_backing_off" [POOL, REASON].leader_only();
     /// Entries in the list of offerings that are being avoided.
@@ -85,6 +88,9 @@ pub struct ClusterState {
     /// One for each claim that is launching or being removed, and each pod for which nothing can be
     /// launched.
     pub waits: Vec<Wait>,
+    /// For each machine that is not a usable node yet: its pool and what it waits for, and when Azure
+    /// accepted it.
+    pub boots: Vec<((String, Reason), Timestamp)>,
     pub unavailable: Vec<UnavailableOffering>,
     /// The pools that are backing off, each with the reason.
     pub backing_off: Vec<(String, Reason)>,
@@ -239,6 +245,11 @@ fn publish_pools(state: &ClusterState, pools: &[&str]) {
         CostPart::iter().for_each(|part| COST_PARTS.set(&[pool, part.into()], 0.0));
         DESIRED.set(&[pool], 0.0);
         BACKING_OFF.set(&[pool, ""], 0.0);
+        OLDEST_BOOT.set(&[pool, ""], 0.0);
+    }
+    let boots = state.boots.iter().map(|(kind, since)| (kind, *since));
+    for ((pool, reason), oldest) in boots.into_grouping_map().min() {
+        OLDEST_BOOT.set_time(&[pool, reason.as_str()], oldest);
     }
     for (pool, reason) in &state.backing_off {
         BACKING_OFF.set(&[pool, reason.as_str()], 1.0);

@@ -18,6 +18,7 @@ mod leadership;
 mod lost_claims;
 mod main_job;
 mod manual;
+mod migrate;
 mod newer_crds;
 mod node_shapes;
 mod observability;

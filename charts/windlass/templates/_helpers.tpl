@@ -8,18 +8,58 @@ app.kubernetes.io/name: windlass
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{- define "windlass.labels" -}}
-{{ include "windlass.selector" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{/* After `helm upgrade --reuse-values`, a value that the older chart lacked has no default: hence `dig`. */}}
+{{- define "windlass.serviceAccount" -}}
+{{- $name := dig "serviceAccount" "name" "" .Values.AsMap }}
+{{- if not (or $name (dig "serviceAccount" "create" true .Values.AsMap)) }}{{ fail "serviceAccount.create=false needs serviceAccount.name" }}{{ end }}
+{{- $name | default (include "windlass.name" .) | quote }}
 {{- end }}
 
-{{/* The metadata of an object in the release's namespace. It ends within `labels`, so more may follow. */}}
+{{- define "windlass.labels" -}}
+{{ include "windlass.labelsWith" (list . dict) }}
+{{- end }}
+
+{{/* Takes (list $ labels). These outrank commonLabels, and neither may change the selector. */}}
+{{- define "windlass.labelsWith" -}}
+{{- $root := index . 0 }}
+{{- $labels := dict "app.kubernetes.io/version" $root.Chart.AppVersion "app.kubernetes.io/managed-by" $root.Release.Service }}
+{{- range $more := list $root.Values.commonLabels (index . 1) }}
+  {{- range $key, $value := $more }}{{ $_ := set $labels $key $value }}{{ end }}
+{{- end }}
+{{- range $key, $value := include "windlass.selector" $root | fromYaml }}
+  {{- if ne (dig $key $value $labels) $value }}{{ fail (printf "the label %s selects windlass's pods, and cannot be changed" $key) }}{{ end }}
+  {{- $_ := set $labels $key $value }}
+{{- end }}
+{{- toYaml $labels }}
+{{- end }}
+
+{{/* The metadata of an object in the release's namespace. */}}
 {{- define "windlass.metadata" -}}
-name: {{ include "windlass.name" . }}
-namespace: {{ .Release.Namespace | quote }}
+{{ include "windlass.metadataWith" (list . dict) }}
+{{- end }}
+
+{{/* The same with more labels. Takes (list $ labels). */}}
+{{- define "windlass.metadataWith" -}}
+name: {{ include "windlass.name" (first .) }}
+namespace: {{ (first .).Release.Namespace | quote }}
 labels:
-  {{- include "windlass.labels" . | nindent 2 }}
+  {{- include "windlass.labelsWith" . | nindent 2 }}
+{{- end }}
+
+{{/* Refuses an unknown name, and offers the known ones that begin most alike. Takes (list path name known what). */}}
+{{- define "windlass.known" -}}
+{{- $name := index . 1 }}
+{{- $known := index . 2 }}
+{{- if not (has $name $known) }}
+  {{- $alike := $known }}
+  {{- range $length := until (len $name) }}
+    {{- $closer := list }}
+    {{- range $alike }}{{ if hasPrefix (trunc (add1 $length | int) $name) . }}{{ $closer = append $closer . }}{{ end }}{{ end }}
+    {{- $alike = $closer | default $alike }}
+  {{- end }}
+  {{- $hint := ternary (printf " Did you mean %s?" (join " or " (sortAlpha $alike))) "" (has (len $alike) (list 1 2 3)) }}
+  {{- fail (printf "%s.%s is not %s.%s" (first .) $name (last .) $hint) }}
+{{- end }}
 {{- end }}
 
 {{/* Binds the ServiceAccount to a role. Takes (list $ kind name namespace). */}}
@@ -36,5 +76,5 @@ metadata:
     {{- include "windlass.labels" $root | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ index . 2 }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ include "windlass.name" $root }}, namespace: {{ $root.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "windlass.serviceAccount" $root }}, namespace: {{ $root.Release.Namespace | quote }}}
 {{- end }}

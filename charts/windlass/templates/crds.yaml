@@ -7,7 +7,7 @@
 {{- $installed := and (has $crd.spec.names.kind (list "NodeOverlay" "CapacityBuffer")) (lookup $crd.apiVersion $crd.kind "" $crd.metadata.name) }}
 {{- if or (not $installed) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $installed) $.Release.Name) }}
 ---
-{{ merge $crd (dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep"))) | toYaml }}
+{{ merge $crd (dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep") "labels" ($.Values.commonLabels | default dict))) | toYaml }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -37,7 +37,17 @@
     {{- $volumes = append $volumes (dict "name" "autoscaler-tls" "secret" (dict "secretName" .tlsSecret)) }}
   {{- end }}
 {{- end }}
+{{- if and .Values.clientId (not (dig "serviceAccount" "create" true .Values.AsMap)) }}{{ $_ := set $fixed "AZURE_CLIENT_ID" .Values.clientId }}{{ end }}
+{{- /* Beside its own settings, windlass reads the variables of its libraries. */}}
+{{- $known := concat (regexFindAll "\\w+" (.Files.Get "files/settings.txt") -1) (splitList " " "RUST_LOG RUST_BACKTRACE HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY SSL_CERT_FILE SSL_CERT_DIR") }}
+{{- range splitList " " "SDK_DISABLED SERVICE_NAME RESOURCE_ATTRIBUTES TRACES_EXPORTER TRACES_SAMPLER TRACES_SAMPLER_ARG BSP_SCHEDULE_DELAY BSP_EXPORT_TIMEOUT BSP_MAX_QUEUE_SIZE BSP_MAX_EXPORT_BATCH_SIZE SPAN_ATTRIBUTE_COUNT_LIMIT SPAN_EVENT_COUNT_LIMIT SPAN_LINK_COUNT_LIMIT" }}
+  {{- $known = append $known (print "OTEL_" .) }}
+{{- end }}
+{{- range splitList " " "ENDPOINT PROTOCOL COMPRESSION CERTIFICATE CLIENT_CERTIFICATE CLIENT_KEY HEADERS TIMEOUT INSECURE" }}
+  {{- $known = concat $known (list (print "OTEL_EXPORTER_OTLP_" .) (print "OTEL_EXPORTER_OTLP_TRACES_" .)) }}
+{{- end }}
 {{- range $name, $value := .Values.settings }}
+  {{- include "windlass.known" (list "settings" $name $known "a setting in docs/settings.md; any other variable goes in extraEnv") }}
   {{- if and (hasKey $fixed $name) (ne $name "AZURE_CREDENTIAL") }}
     {{- fail (printf "settings.%s follows from the chart's other values; set that value instead" $name) }}
   {{- else if has $name (list "AZURE_CLIENT_SECRET" "OTEL_EXPORTER_OTLP_HEADERS" "OTEL_EXPORTER_OTLP_TRACES_HEADERS") }}
@@ -61,14 +71,12 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "windlass.labels" . | nindent 8 }}
-        azure.workload.identity/use: "true"
-        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- include "windlass.labelsWith" (list . (merge dict (.Values.podLabels | default dict) (dict "azure.workload.identity/use" "true"))) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
     spec:
-      serviceAccountName: {{ include "windlass.name" . }}
+      serviceAccountName: {{ include "windlass.serviceAccount" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
@@ -115,6 +123,12 @@ spec:
       volumes: {{ toJson $volumes }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{ toJson (ternary . (merge (dict "labelSelector" (dict "matchLabels" (include "windlass.selector" $ | fromYaml))) .) (hasKey . "labelSelector")) }}
+        {{- end }}
+      {{- end }}
       affinity:
         {{- with .Values.affinity }}
         {{- toYaml . | nindent 8 }}
@@ -131,14 +145,3 @@ spec:
                 matchLabels:
                   {{- include "windlass.selector" . | nindent 18 }}
         {{- end }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  {{- include "windlass.metadata" . | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      {{- include "windlass.selector" . | nindent 6 }}

@@ -13,7 +13,7 @@ spec:
   rules:
     - subjects:
         - kind: ServiceAccount
-          serviceAccount: {name: {{ include "windlass.name" . }}, namespace: {{ .Release.Namespace | quote }}}
+          serviceAccount: {name: {{ include "windlass.serviceAccount" . }}, namespace: {{ .Release.Namespace | quote }}}
       resourceRules:
         - apiGroups: [coordination.k8s.io]
           resources: [leases]

@@ -1,12 +1,18 @@
-{{- define "windlass.rbac" }}
-{{- $name := include "windlass.name" . -}}
+{{- $account := .Values.serviceAccount | default dict }}
+{{- if dig "create" true $account }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "windlass.metadata" . | nindent 2 }}
+  name: {{ include "windlass.serviceAccount" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "windlass.labelsWith" (list . $account.labels) | nindent 4 }}
   annotations:
-    azure.workload.identity/client-id: {{ .Values.clientId | quote }}
----
+    {{- merge (dict "azure.workload.identity/client-id" (required "clientId is required" .Values.clientId)) ($account.annotations | default dict) | toYaml | nindent 4 }}
+{{- end }}
+
+{{- define "windlass.rbac" }}
+{{- $name := include "windlass.name" . -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -199,5 +205,6 @@ rules:
 {{ toYaml $object }}
 {{- end }}
 {{- else }}
+---
 {{ include "windlass.rbac" . }}
 {{- end }}

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
-use crate::api::conditions::{POOL_READY, REGISTERED};
+use crate::api::conditions::{POOL_READY, READY, REGISTERED};
 use crate::api::{MoveReason, NodeClaim};
 use crate::controllers::disruption::count_health;
 use crate::controllers::disruption::decide::claim_updates::set_drift;
@@ -22,13 +22,17 @@ use crate::controllers::nodepool::decide::{Scaling, ScalingInputs, invalid, scal
 use crate::controllers::provisioning::decide::schedule;
 use crate::model::Snapshot;
 use crate::model::join::{NodeIndex, pods_by_node};
-use crate::scheduling::{Launch, Market, Plan, static_pool_launches};
-use crate::telemetry::dry_run::{DryRunAction, Verb};
+use crate::scheduling::{Launch, Market, Plan, Unschedulable, static_pool_launches};
+use crate::telemetry::dry_run::{DryRunAction, Obstacle, Verb};
 
-/// `static_capacity` is the feature gate of that name.
-pub fn decide(inputs: &DisruptionInputs, static_capacity: bool) -> Vec<DryRunAction> {
+/// The next actions, and the pods that would get no node. `static_capacity` is the feature gate of
+/// that name.
+pub fn decide(
+    inputs: &DisruptionInputs,
+    static_capacity: bool,
+) -> (Vec<DryRunAction>, Vec<Unschedulable>) {
     let Some(market) = inputs.market else {
-        return Vec::new();
+        return Default::default();
     };
     let mut snapshot = inputs.snapshot.clone();
     validate_pools(inputs, static_capacity, &mut snapshot);
@@ -53,7 +57,40 @@ pub fn decide(inputs: &DisruptionInputs, static_capacity: bool) -> Vec<DryRunAct
         ..*inputs
     });
     actions.extend(moves.iter().flat_map(move_actions));
-    actions
+    (actions, plan.unschedulable)
+}
+
+/// Why less would be launched than is wanted: each pool that could not launch, and the pods that are
+/// `left_out`, by reason.
+pub fn obstacles(snapshot: &Snapshot, left_out: &[Unschedulable]) -> Vec<Obstacle> {
+    let pools = snapshot.pools.iter().filter(|it| it.class_ref().is_ours());
+    let unready = pools.filter_map(|pool| {
+        let ready = pool.conditions().get(READY).filter(|it| !it.is_true())?;
+        Some(Obstacle {
+            reason: ready.reason.clone(),
+            pods: 0,
+            detail: format!(
+                "NodePool {} is not Ready: {}",
+                pool.name_any(),
+                ready.message
+            ),
+        })
+    });
+    let by_reason = left_out.iter().into_group_map_by(|it| it.cause.reason);
+    let waiting = by_reason.into_iter().filter_map(|(reason, same)| {
+        let first = same.iter().min_by_key(|it| &it.pod.uid)?;
+        let (pods, pod, why) = (same.len(), &first.pod, &first.cause.message);
+        Some(Obstacle {
+            reason: reason.as_str().to_owned(),
+            pods,
+            detail: format!(
+                "{pods} pods get no node, such as {}/{}: {why}",
+                pod.namespace(),
+                pod.name
+            ),
+        })
+    });
+    unready.chain(waiting).collect()
 }
 
 /// Marks the pools that the NodePool controller would find invalid.
@@ -344,7 +381,7 @@ mod tests {
                 static_pool(replicas, changes),
                 !changes.contains("gate-off"),
             );
-            let actions = rig.with_inputs(|inputs| decide(inputs, static_capacity));
+            let actions = rig.with_inputs(|inputs| decide(inputs, static_capacity).0);
             let count = |verb| {
                 actions
                     .iter()

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 
 use super::Context;
 use crate::api::conditions::READY;
+use crate::api::record::Record;
 use crate::api::{CapacityType, OfferingKey};
 use crate::catalog::{Avoidance, Sizes, Zones};
 use crate::cluster::Cluster;
@@ -18,8 +19,8 @@ use crate::controllers::pricing::decide::billed;
 use crate::scheduling::{ClaimQuotes, Market, ceilings};
 use crate::telemetry::state;
 use crate::telemetry::state::{
-    BufferUse, ClaimGauge, ClusterState, CommitmentUse, PoolState, QuotaUse, UnavailableOffering,
-    Wait, WaitingOperation,
+    BufferUse, ClaimGauge, ClaimPhase, ClusterState, CommitmentUse, PoolState, QuotaUse,
+    UnavailableOffering, Wait, WaitingOperation,
 };
 
 /// Small clusters are summed up this often; every 250 claims add as much again.
@@ -92,6 +93,7 @@ fn summarize(ctx: &Context, now: Timestamp) -> ClusterState {
             .collect(),
         pools: pools(&ctx.cluster),
         claims: Vec::new(),
+        boots: Vec::new(),
         waits: [ctx.shared.demand.waits(), ctx.shared.shortfalls.waits()].concat(),
         unavailable: stored.unavailable.active(now).map(avoided).collect(),
         backing_off: (ctx.cluster.pools.all().iter())
@@ -128,6 +130,15 @@ fn summarize(ctx: &Context, now: Timestamp) -> ClusterState {
         } else {
             WaitingOperation::Provision
         };
+        if matches!(
+            stage.phase,
+            ClaimPhase::Registering | ClaimPhase::Initializing
+        ) {
+            let pool = claim.pool().unwrap_or_default().to_owned();
+            let kind = stage.waits_for.as_ref().map(|cause| (pool, cause.reason));
+            let accepted = Record::read(claim.annotations()).accepted;
+            summary.boots.extend(kind.zip(accepted));
+        }
         summary.waits.extend(stage.waits_for.map(|cause| Wait {
             operation,
             reason: cause.reason,

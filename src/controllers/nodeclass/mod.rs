@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
+pub(super) use self::reconcile::judge;
 use self::reconcile::reconcile;
 pub use self::settings::Settings;
-use self::sources::Sources;
+pub(super) use self::sources::Sources;
 use super::Context;
 use crate::cluster::Change;
 use crate::cluster::queue::Queue;

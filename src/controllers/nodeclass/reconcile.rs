@@ -13,6 +13,7 @@ use crate::api::{AksNodeClass, ConditionStatus};
 use crate::cluster::events::Subject;
 use crate::cluster::queue::ReconcileResult;
 use crate::controllers::{Context, crds};
+use crate::scheduling::Market;
 
 /// How often to look whether the cluster has been read from Azure yet.
 const UNTIL_MARKET: Duration = Duration::from_millis(100);
@@ -34,11 +35,26 @@ pub(super) async fn reconcile(
         return Ok(Some(UNTIL_MARKET));
     };
     let mut wake = Instant::now() + Duration::from_secs(3600);
-    let unknown = ctx.judge_unknown::<AksNodeClass>(old.spec.unknown_fields());
+    let new = judge(&ctx, &sources, &old, &market, &mut wake).await;
+    let stored = ctx.writer.update(&*old, &new).await?;
+    announce(&ctx, &old, &stored);
+    stamp(&ctx, &stored).await?;
+    Ok(Some(wake.saturating_duration_since(Instant::now())))
+}
+
+/// The class as it should be stored. `wake` is lowered to the time at which to judge it again.
+pub(in crate::controllers) async fn judge(
+    ctx: &Context,
+    sources: &Sources,
+    class: &AksNodeClass,
+    market: &Market,
+    wake: &mut Instant,
+) -> AksNodeClass {
+    let unknown = ctx.judge_unknown::<AksNodeClass>(class.spec.unknown_fields());
     let unknown_fields = match unknown.await {
         Ok(verdict) => verdict.into(),
         Err(error) => {
-            wake = Instant::now() + UNTIL_CRD;
+            *wake = Instant::now() + UNTIL_CRD;
             decide::Lookup {
                 value: None,
                 error: Some(error.to_string()),
@@ -46,13 +62,8 @@ pub(super) async fn reconcile(
         }
     };
     let region = (&*market.catalog, &market.facts);
-    let inputs = sources.inputs(&old, region, unknown_fields, &mut wake);
-
-    let new = decide::updated(&old, &inputs, Timestamp::now());
-    let stored = ctx.writer.update(&*old, &new).await?;
-    announce(&ctx, &old, &stored);
-    stamp(&ctx, &stored).await?;
-    Ok(Some(wake.saturating_duration_since(Instant::now())))
+    let inputs = sources.inputs(class, region, unknown_fields, wake);
+    decide::updated(class, &inputs, Timestamp::now())
 }
 
 /// Puts the hash on the class, and on claims that another controller stamped. Claims come first:

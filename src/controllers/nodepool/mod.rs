@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 
+pub(super) use self::reconcile::judge;
 use super::Context;
 use crate::api::NodePool;
 use crate::cluster::Change;

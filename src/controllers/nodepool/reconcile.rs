@@ -8,10 +8,10 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::decide::{self, Scaling, StatusInputs};
+use super::decide::{self, Scaling, StatusDecision, StatusInputs};
 use super::turns::in_turns;
 use crate::api::record::{Cause, Record};
-use crate::api::{NodePool, Reason};
+use crate::api::{AksNodeClass, NodePool, Reason};
 use crate::cluster::events::{Severity, Subject};
 use crate::cluster::queue::ReconcileResult;
 use crate::controllers::{Context, nodeclaim, provisioning};
@@ -27,32 +27,8 @@ pub(super) async fn status(ctx: Arc<Context>, name: String) -> ReconcileResult {
     let Some(pool) = ours(&ctx, &name) else {
         return Ok(None);
     };
-    let (now, class) = (
-        Timestamp::now(),
-        ctx.cluster.classes.get(&pool.class_ref().name),
-    );
-    let refusal = match decide::validate(&pool, ctx.settings.feature_gates.static_capacity) {
-        Ok(()) => {
-            ctx.judge_unknown::<NodePool>(pool.spec.unknown_fields())
-                .await
-        }
-        Err(why) => Ok(Some(why)),
-    };
-    let region = ctx.provider.catalog().borrow().clone();
-    let inputs = StatusInputs {
-        class,
-        refusal: refusal.map_err(|error| error.to_string()),
-        blockers: ctx.provider.blockers(),
-        backoff: ctx.stored.read().backoffs.cause(&name, now),
-        prices_unreachable: region.map(|region| region.prices_unreachable.clone()),
-        registration: ctx.shared.registrations.of_pool(&name),
-        market: ctx.market(),
-        pause: ctx.cluster.pauses().of_pool(Some(&name), now).cloned(),
-        members: decide::members(&pool, &claims_and_nodes(&ctx), |node| {
-            ctx.cluster.pods_on(node)
-        }),
-    };
-    let decision = decide::status(&pool, &inputs, now);
+    let class = ctx.cluster.classes.get(&pool.class_ref().name);
+    let decision = judge(&ctx, &pool, class).await;
 
     ctx.writer.update(&*pool, &decision.pool).await?;
     ctx.events.conditions(
@@ -68,6 +44,37 @@ pub(super) async fn status(ctx: Arc<Context>, name: String) -> ReconcileResult {
     } else {
         RECHECK
     }))
+}
+
+/// The status that the pool should have with this class.
+pub(in crate::controllers) async fn judge(
+    ctx: &Context,
+    pool: &NodePool,
+    class: Option<Arc<AksNodeClass>>,
+) -> StatusDecision {
+    let (now, name) = (Timestamp::now(), pool.name_any());
+    let refusal = match decide::validate(pool, ctx.settings.feature_gates.static_capacity) {
+        Ok(()) => {
+            ctx.judge_unknown::<NodePool>(pool.spec.unknown_fields())
+                .await
+        }
+        Err(why) => Ok(Some(why)),
+    };
+    let region = ctx.provider.catalog().borrow().clone();
+    let inputs = StatusInputs {
+        class,
+        refusal: refusal.map_err(|error| error.to_string()),
+        blockers: ctx.provider.blockers(),
+        backoff: ctx.stored.read().backoffs.cause(&name, now),
+        prices_unreachable: region.map(|region| region.prices_unreachable.clone()),
+        registration: ctx.shared.registrations.of_pool(&name),
+        market: ctx.market(),
+        pause: ctx.cluster.pauses().of_pool(Some(name), now).cloned(),
+        members: decide::members(pool, &claims_and_nodes(ctx), |node| {
+            ctx.cluster.pods_on(node)
+        }),
+    };
+    decide::status(pool, &inputs, now)
 }
 
 pub(super) async fn replicas(

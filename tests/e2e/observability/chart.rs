@@ -109,6 +109,32 @@ async fn check_rendering(bed: &Testbed) -> Result<()> {
         ("settings.AZURE_CLIENT_SECRET=x", "extraEnv"),
         ("settings.METRICS_PORT=9000", "METRICS_PORT"),
         ("settings.DISABLE_LEADER_ELECTION=true", "replicas=1"),
+        ("settings.LOG_LEVL=debug", "Did you mean LOG_LEVEL?"),
+        ("settings.OTEL_EXPORTER_OTLP_ENDPONT=x", "OTLP_ENDPOINT?"),
+        ("clientId=", "clientId"),
+        ("serviceAccount.create=false", "serviceAccount.name"),
+        (r"commonLabels.app\.kubernetes\.io/name=x", "selects"),
+        (
+            "podDisruptionBudget.minAvailable=1,podDisruptionBudget.maxUnavailable=0",
+            "only one",
+        ),
+        (
+            "prometheusRule.alerts.WindlassChrun.enabled=false",
+            "WindlassChurn?",
+        ),
+        ("prometheusRule.alerts.WindlassChurn.enable=false", "enable"),
+        (
+            "prometheusRule.alerts.WindlassChurn.thresholds.move=1",
+            "moves?",
+        ),
+        (
+            "prometheusRule.alerts.WindlassSyncStale.thresholds.age=5",
+            "a duration",
+        ),
+        (
+            "prometheusRule.alerts.WindlassCeilingNear.thresholds.headroom=10",
+            "a fraction",
+        ),
     ] {
         let refusal = helm(bed, "template windlass", values)
             .await
@@ -119,10 +145,109 @@ async fn check_rendering(bed: &Testbed) -> Result<()> {
     Ok(())
 }
 
+/// Each of the usual values reaches every object that it concerns.
+async fn check_customizing(bed: &Testbed) -> Result<()> {
+    let values = "commonLabels.team=nodes,podLabels.team=nodes,serviceAccount.create=false,serviceAccount.name=mine,\
+        podDisruptionBudget.minAvailable=50%,settings.OTEL_TRACES_SAMPLER=always_off,settings.RUST_LOG=info,\
+        dashboards.enabled=true,networkPolicy.enabled=true,\
+        serviceMonitor.enabled=true,serviceMonitor.metricRelabelings[0].action=drop,\
+        prometheusRule.enabled=true,prometheusRule.alertLabels.route=nodes,\
+        prometheusRule.alerts.WindlassChurn.enabled=false,\
+        prometheusRule.alerts.WindlassNodeReadyBudgetBurn.thresholds.target=0.95,\
+        prometheusRule.alerts.WindlassProvisioningStuck.for=3m,\
+        prometheusRule.alerts.WindlassProvisioningStuck.labels.severity=warning,\
+        prometheusRule.alerts.WindlassProvisioningStuck.thresholds.age=20m";
+    let objects = documents(&helm(bed, "template windlass", values).await?)?;
+    let mut rules = Vec::new();
+    for object in &objects {
+        ensure!(object.label("team") == "nodes", "{}", object.name());
+        let spec = &object["spec"];
+        let is_right = match object.text("/kind") {
+            "ServiceAccount" => false,
+            "RoleBinding" | "ClusterRoleBinding" => object["subjects"][0]["name"] == "mine",
+            "FlowSchema" => spec.text("/rules/0/subjects/0/serviceAccount/name") == "mine",
+            "PodDisruptionBudget" => {
+                spec["minAvailable"] == "50%" && spec["maxUnavailable"].is_null()
+            }
+            "ServiceMonitor" => spec.text("/endpoints/0/metricRelabelings/0/action") == "drop",
+            "Deployment" => {
+                let pod = &spec["template"]["spec"];
+                pod["serviceAccountName"] == "mine"
+                    && pod["topologySpreadConstraints"][0]["labelSelector"] == spec["selector"]
+                    && (pod.items("/containers/0/env"))
+                        .contains(&json!({"name": "AZURE_CLIENT_ID", "value": "test"}))
+            }
+            "PrometheusRule" => {
+                let file = bed.dir.join("chart-rules.json");
+                std::fs::write(&file, spec.to_string())?;
+                let mut promtool = bed.tool("promtool", &["check", "rules"])?;
+                promtool.arg(file);
+                tools::output(promtool).await?;
+                rules.extend(
+                    spec.items("/groups")
+                        .iter()
+                        .flat_map(|it| it.items("/rules")),
+                );
+                true
+            }
+            _ => true,
+        };
+        ensure!(is_right, "{object:#}");
+    }
+    let named = |name: &str| {
+        let found = rules
+            .iter()
+            .find(|it| it["alert"] == name || it["record"] == name);
+        found.with_context(|| format!("no rule {name}"))
+    };
+    let stuck = named("WindlassProvisioningStuck")?;
+    ensure!(
+        stuck["labels"] == json!({"route": "nodes", "severity": "warning"})
+            && stuck["for"] == "3m"
+            && stuck.text("/expr").ends_with("> 1200")
+            && stuck.text("/annotations/summary").contains("20m"),
+        "{stuck:#}"
+    );
+    for rule in [
+        "WindlassNodeReadyBudgetBurn",
+        "slo:windlass_error_budget:ratio",
+    ] {
+        ensure!(named(rule)?.text("/expr").contains("(1 - 0.95)"), "{rule}");
+    }
+    ensure!(named("WindlassChurn").is_err());
+    ensure!(
+        rules
+            .iter()
+            .all(|it| it["alert"].is_string() == (it["labels"]["route"] == "nodes"))
+    );
+    Ok(())
+}
+
+#[test]
+fn the_manual_lists_every_alert_with_its_thresholds() -> Result<()> {
+    let rules = documents(include_str!("../../../charts/windlass/files/rules.yaml"))?;
+    let manual = include_str!("../../../docs/alerts.md");
+    for (alert, thresholds) in rules[0]["thresholds"]
+        .as_object()
+        .context("no thresholds")?
+    {
+        let row = manual
+            .lines()
+            .find(|row| row.starts_with(&format!("| [{alert}]")));
+        let row = row.with_context(|| format!("{alert} has no row"))?;
+        for (name, default) in thresholds.as_object().into_iter().flatten() {
+            let entry = format!("`{name}: {}`", default.to_string().trim_matches('"'));
+            ensure!(row.contains(&entry), "{alert} lacks {entry}");
+        }
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_chart_installs_upgrades_its_crds_and_leaves_them_behind() -> Result<()> {
     let bed = Testbed::with_crds(WINDLASS, Scenario::brisk(), "").await?;
     check_rendering(&bed).await?;
+    check_customizing(&bed).await?;
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
     bed.apply([json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "windlass", "labels": labels}})]).await?;
     helm(&bed, "install windlass", OPTIONAL).await?;

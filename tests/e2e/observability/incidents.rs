@@ -259,6 +259,7 @@ impl Watched<'_> {
         let fired = self.alerts_so_far("ALERTS{alertstate='firing'}").await?;
         let expected = [
             "WindlassAzureThrottling",
+            "WindlassBootsOverdue",
             "WindlassCredentialsFailing",
             "WindlassNodeReadyBudgetBurn",
             "WindlassNodesNotJoining",
@@ -426,7 +427,9 @@ async fn each_fault_raises_its_alert_and_explain_gives_the_cause() -> Result<()>
     generate
         .arg(tools::repository().join("alerts/generate.py"))
         .arg(&bed.dir)
-        .args(["--speed", SPEED]);
+        .args(["--speed", SPEED])
+        // A healthy boot can take some seconds on a busy machine.
+        .arg("--set=WindlassBootsOverdue.age=7m");
     tools::output(generate).await?;
     let (targets, rules) = ([daemon.metrics_address()], bed.dir.join("prometheus.yaml"));
     let prometheus = Prometheus::start(&bed.dir, &targets, &rules, Duration::from_secs(1)).await?;

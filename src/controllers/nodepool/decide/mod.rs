@@ -6,4 +6,6 @@ mod status;
 mod tests;
 
 pub use self::replicas::{Scaling, ScalingInputs, headcount, is_idle, members, scale};
-pub use self::status::{StatusInputs, class_readiness, invalid, is_valid, status, validate};
+pub use self::status::{
+    StatusDecision, StatusInputs, class_readiness, invalid, is_valid, status, validate,
+};

@@ -10,7 +10,7 @@ use crate::telemetry::dry_run::Verb::{self, Launch, Remove};
 impl Rig {
     /// Each action's verb, reason and nodes, and the hourly saving in tenths of a cent.
     fn dry_run(&self) -> (Vec<(Verb, &'static str, usize)>, f64) {
-        let actions = self.with_inputs(|inputs| decide(inputs, true));
+        let actions = self.with_inputs(|inputs| decide(inputs, true).0);
         let saving: f64 = actions.iter().map(|it| it.saving).sum();
         let actions = actions.iter().map(|it| (it.verb, it.reason, it.nodes));
         (actions.collect(), (saving * 1000.0).round())

@@ -1,1 +1,0 @@
-../../../alerts/prometheus.yaml
