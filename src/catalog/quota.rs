@@ -89,9 +89,14 @@ impl Quota {
 
     /// Counts a machine that Azure's figures do not include yet.
     pub fn charge(&mut self, family: &QuotaFamily, vcpus: u32, capacity_type: CapacityType) {
+        self.add(family, vcpus.into(), capacity_type);
+    }
+
+    /// Counts `vcpus` more, or fewer if that is negative.
+    pub fn add(&mut self, family: &QuotaFamily, vcpus: i64, capacity_type: CapacityType) {
         for key in keys(family, capacity_type) {
             if let Some(usage) = self.counters.get_mut(key) {
-                usage.used = usage.used.saturating_add(vcpus.into()).max(0);
+                usage.used = usage.used.saturating_add(vcpus).max(0);
             }
         }
     }

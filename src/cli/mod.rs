@@ -3,6 +3,7 @@
 mod causes;
 mod cost;
 mod crds;
+mod diff;
 mod doctor;
 mod explain;
 mod history;
@@ -43,6 +44,8 @@ enum Command {
     Run(Box<crate::daemon::Settings>),
     /// Show the nodes that manifests or the cluster's pending pods need, changing nothing
     Plan(Box<plan::Args>),
+    /// Show what applying manifests will do to nodes, pods and the bill, changing nothing
+    Diff(Box<diff::Args>),
     /// Show pools, claims in flight, cost and unavailable offerings
     Status(status::Args),
     /// Say why a pod, node, nodeclaim or nodepool waits or stays, with its timeline
@@ -156,6 +159,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Plan(args) => print(&plan::run(*args).await?)?,
         Command::Migrate(command) => print(&migrate::run(command).await?)?,
+        Command::Diff(args) => print(&diff::run(*args).await?)?,
         Command::Crds => print(&crds::render()?)?,
         Command::Settings => print(&settings::reference())?,
         Command::Metrics => print(&crate::telemetry::reference())?,

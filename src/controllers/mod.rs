@@ -33,7 +33,7 @@ use futures::future::BoxFuture;
 pub use self::context::{Context, SharedState};
 use self::metrics::karpenter;
 use self::nodeclaim::tags;
-pub use self::settings::Settings;
+pub use self::settings::{FeatureGates, Settings};
 
 pub type Task = (&'static str, BoxFuture<'static, anyhow::Result<()>>);
 

@@ -33,7 +33,7 @@ use k8s_openapi::api::core::v1 as core;
 pub use node::{Node, NodeCondition};
 pub use owner::Owner;
 pub use pause::{Pause, Pauses};
-pub use pdb::Pdb;
+pub use pdb::{Pdb, share_of_pods};
 pub use pod::{DoNotDisrupt, Pod, PodPhase};
 pub use shape::{HostPort, PodShape, PodTerm, Spread};
 pub use storage::{

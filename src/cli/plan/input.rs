@@ -135,7 +135,7 @@ impl DocumentLoader<'_> {
                     .as_str()
                     .map(|name| format!("{kind} {name}: "))
                     .unwrap_or_default();
-                let added = self.manifests.add(value);
+                let added = self.manifests.add_from_file(value);
                 for remark in added.map_err(|fault| anyhow!(self.locate(&at, &subject, &fault)))? {
                     let remark = match self.remarks.len() {
                         ..MAX_REMARKS => self.locate(&at, &subject, &remark),
@@ -192,11 +192,11 @@ pub fn add(
     })
 }
 
-pub fn read(paths: &[PathBuf], remarks: &mut Vec<String>) -> Result<Manifests> {
-    let (mut manifests, mut reader) = (Manifests::default(), Reader::default());
+pub fn read(paths: &[PathBuf], manifests: &mut Manifests, remarks: &mut Vec<String>) -> Result<()> {
+    let mut reader = Reader::default();
     for path in files(paths)? {
         let text = reader.text(&path, remarks)?;
-        add(&display(&path), &text, &mut manifests, remarks)?;
+        add(&display(&path), &text, manifests, remarks)?;
     }
-    Ok(manifests)
+    Ok(())
 }

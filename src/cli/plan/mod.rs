@@ -1,143 +1,80 @@
 //! `windlass plan`: the nodes that some pods need, worked out without changing anything.
 
 mod document;
+pub(super) mod edit;
 #[cfg(test)]
 mod fuzz;
 mod input;
 mod lines;
 pub mod manifests;
-mod notes;
+pub(super) mod notes;
 mod report;
 pub mod sizes;
+pub(super) mod sources;
 #[cfg(test)]
 mod tests;
 mod text;
 mod value;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use report::PlanReport;
+use sources::{Gathered, Sources};
 
 use super::output::Output;
-use super::view::ClusterArgs;
 use crate::api::text::line;
-use crate::azure::{self, Azure};
-use crate::catalog::ClusterFacts;
 use crate::catalog::ceilings::Footprint;
 use crate::controllers::nodepool;
 use crate::model::Snapshot;
-use crate::provider::CatalogLoader;
 use crate::scheduling::{
-    MAX_STATIC_NODES, Market, Options, Placement, Plan, ceilings, provision, static_pool_launches,
+    MAX_STATIC_NODES, Market, Options, Placement, Plan, provision, static_pool_launches,
 };
-use crate::{provider, scheduling};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Manifests: files, folders, or - for standard input
-    #[arg(short, long = "filename", value_name = "FILE", num_args = 1..)]
-    files: Vec<PathBuf>,
-    /// The sizes, from `az vm list-skus --all -l REGION`. With it, Azure is not asked
-    #[arg(long, value_name = "FILE")]
-    skus: Option<PathBuf>,
-    /// The prices, as {"onDemand": {SIZE: PRICE}, "spot": {…}} or from the retail prices API [default: estimates]
-    #[arg(long, value_name = "FILE", requires = "skus")]
-    prices: Option<PathBuf>,
-    /// The region, if the sizes are of several
-    #[arg(long, requires = "skus")]
-    region: Option<String>,
     /// Start from the cluster in your kubeconfig. This is the default when no file is given
     #[arg(long)]
     live: bool,
     #[command(flatten)]
     output: Output,
-    /// The share of a size's memory that its Node is not expected to report, from 0 to 0.5
-    #[arg(long, env = "VM_MEMORY_OVERHEAD_PERCENT", default_value_t = ClusterFacts::DEFAULT_MEMORY_OVERHEAD, value_parser = provider::overhead)]
-    vm_memory_overhead_percent: f64,
     #[command(flatten)]
-    source: ClusterArgs,
-    #[command(flatten)]
-    policies: scheduling::Settings,
-    #[command(flatten)]
-    azure: azure::Settings,
+    sources: Sources,
 }
 
 /// Returns the report. Notes go to standard error as well, so that nobody misses them in a pipe.
 pub async fn run(mut args: Args) -> Result<String> {
-    let live = args.live || (args.files.is_empty() && args.skus.is_none());
+    let (has_files, has_skus) = (!args.sources.files.is_empty(), args.sources.skus.is_some());
+    let live = args.live || !(has_files || has_skus);
     ensure!(
-        live || args.skus.is_some(),
+        live || has_skus,
         "give --skus FILE to plan offline, or --live to add the manifests to the cluster as it is"
     );
     ensure!(
-        live || !args.files.is_empty(),
+        live || has_files,
         "give manifests with -f FILE, or --live to plan for the cluster's pending pods"
     );
-    let (now, mut notes) = (Timestamp::now(), Vec::new());
-    let manifests = input::read(&args.files, &mut notes)?;
-    if manifests.is_empty() && !args.files.is_empty() {
-        bail!(
-            "found no pool, class or workload in {}",
-            args.files.iter().map(|path| text::display(path)).join(", ")
-        );
-    }
-    let mut market = match &args.skus {
-        Some(skus) => {
-            let mut catalog = sizes::catalog(skus, args.region.as_deref())?;
-            (catalog.sizes.iter_mut()).for_each(|size| size.allow_for_retirement(now));
-            if let Some(prices) = &args.prices {
-                catalog.prices = sizes::prices(prices, &catalog.region, &mut notes)?;
-            }
-            let facts = ClusterFacts {
-                region: catalog.region.clone(),
-                // Any name gives nodes AKS's cluster label, which AKS's own DaemonSets select on.
-                node_resource_group: "unknown".to_owned(),
-                ..ClusterFacts::default()
-            };
-            Market {
-                catalog: Arc::new(catalog),
-                facts,
-                ..Market::default()
-            }
-        }
-        None => {
-            let asked =
-                tokio::time::timeout(args.source.timeout, ask_azure(&args.azure, &mut notes)).await;
-            asked
-                .context("Azure did not answer in time")
-                .flatten()
-                .context("reading the sizes from Azure; --skus FILE does without")?
-        }
-    };
-    market.facts.memory_overhead = args.vm_memory_overhead_percent;
-    let mut cluster = Snapshot::default();
-    if live {
-        args.source.with_workloads =
-            manifests.has_buffers() || !args.policies.scheduler_config.is_empty();
-        let view = args.source.read().await?;
-        (cluster, market.unavailable, market.learned) =
-            (view.snapshot, view.stored.unavailable, view.stored.learned);
-    }
-    let options = Options {
-        settings: args.policies,
-        ..Options::default()
-    };
-    let from_azure = args.skus.is_none();
+    let Gathered {
+        manifests,
+        edits,
+        view,
+        mut market,
+        options,
+        mut notes,
+    } = args.sources.gather(live).await?;
+    let now = Timestamp::now();
+    let (mut snapshot, releases) =
+        (manifests.release(view.snapshot, now)).map_err(anyhow::Error::msg)?;
+    notes.extend(notes::injected(&releases));
+    notes.extend(notes::beyond_a_plan(&releases, &edits));
+    (args
+        .sources
+        .complete(&mut snapshot, &mut market, &mut notes))
+    .await?;
     tokio::task::spawn_blocking(move || {
-        let mut snapshot = manifests
-            .apply(cluster, now)
-            .map_err(|error| anyhow!(error))?;
-        let azure = from_azure.then_some(&args.azure);
-        let groups = super::reservations::read_groups(&mut snapshot, &market, azure, &mut notes);
-        tokio::runtime::Handle::current().block_on(groups)?;
-        if from_azure {
-            market.ceilings = ceilings::count(&snapshot, &market.facts, &Default::default());
-        }
         let region = market.catalog.region.clone();
         let plan = plan(&snapshot, market, &options, now, &mut notes)?;
         for note in &notes {
@@ -146,15 +83,6 @@ pub async fn run(mut args: Args) -> Result<String> {
         args.output.render(&PlanReport::new(&plan, &region, notes))
     })
     .await?
-}
-
-async fn ask_azure(settings: &azure::Settings, notes: &mut Vec<String>) -> Result<Market> {
-    // The write guard always refuses, so no write could be sent even by mistake.
-    let (id, azure) = (
-        settings.cluster()?,
-        Azure::new(settings, Arc::new(|| false))?,
-    );
-    Ok(CatalogLoader::new(azure, id).load_once(notes).await?)
 }
 
 /// Plans the nodes of static pools first, and then those for the pods that do not fit on them.
@@ -239,6 +167,6 @@ fn plan(
     plan.placed.retain(&mut is_elsewhere);
     plan.buffered.retain(is_elsewhere);
     plan.launches.extend(static_nodes.into_values());
-    notes.extend(notes::doubtful_prices(&plan));
+    notes.extend(notes::doubtful_prices(&plan.launches));
     Ok(plan)
 }

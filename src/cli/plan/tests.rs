@@ -1,6 +1,6 @@
 //! Files as people save them, and the limits on them.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, anyhow};
 use itertools::Itertools;
 use serde_json::json;
 use windlass_sim::manifests::{deployment, pod};
@@ -15,7 +15,7 @@ kind: Pod
 metadata:
   name: p
 spec:
-  containers: [{name: c}]
+  containers: [{name: c, image: i}]
 ";
 
 /// The names of the pods that the file stands for, and the notes on it.
@@ -82,6 +82,39 @@ fn what_would_lose_an_object_is_refused() {
     refused(unmarked_utf16.collect_vec(), "save it as UTF-8");
     let list = format!("{:#}", json!([pod("p", "1", json!({}))]));
     refused(list.trim_end_matches(']'), "EOF");
+}
+
+#[test]
+fn a_second_object_of_one_name_gets_a_note_unless_it_is_a_copy() {
+    let notes = |second: &str| read(format!("{POD}---\n{second}")).unwrap().1;
+    assert_eq!(
+        notes(&POD.replace("name: p", "name: p\n  namespace: default")),
+        [""; 0]
+    );
+    assert_eq!(
+        notes(&POD.replace("name: p", "name: p\n  namespace: other")),
+        [""; 0]
+    );
+    let notes = notes(&POD.replace("image: i", "image: j"));
+    assert!(
+        notes[0].starts_with("f:11: Pod p: metadata.name: an earlier object"),
+        "{notes:?}"
+    );
+}
+
+#[test]
+fn only_the_helm_hooks_that_a_release_runs_are_counted() {
+    for (hook, pods) in [
+        ("test", 0),
+        ("test-success", 0),
+        ("pre-delete", 0),
+        ("pre-install,test", 1),
+        ("post-upgrade", 1),
+    ] {
+        let annotated = format!("name: p\n  annotations: {{helm.sh/hook: {hook:?}}}");
+        let (names, notes) = read(POD.replace("name: p", &annotated)).unwrap();
+        assert_eq!((names.len(), notes.len()), (pods, 1 - pods), "{hook}");
+    }
 }
 
 #[test]
@@ -176,7 +209,12 @@ fn a_folder_of_too_many_files_is_refused() {
     for n in 0..=10_000 {
         std::fs::write(folder.path().join(format!("{n}.yaml")), "").unwrap();
     }
-    let error = input::read(&[folder.path().into()], &mut Vec::new()).err();
+    let error = input::read(
+        &[folder.path().into()],
+        &mut Manifests::default(),
+        &mut Vec::new(),
+    )
+    .err();
     assert!(error.unwrap().to_string().contains("more than 10000 files"));
 }
 

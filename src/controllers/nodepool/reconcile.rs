@@ -69,7 +69,7 @@ pub(in crate::controllers) async fn judge(
         prices_unreachable: region.map(|region| region.prices_unreachable.clone()),
         registration: ctx.shared.registrations.of_pool(&name),
         market: ctx.market(),
-        pause: ctx.cluster.pauses().of_pool(Some(name), now).cloned(),
+        pause: ctx.cluster.pauses().of_pool(Some(&name), now).cloned(),
         members: decide::members(pool, &claims_and_nodes(ctx), |node| {
             ctx.cluster.pods_on(node)
         }),

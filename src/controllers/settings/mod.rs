@@ -4,6 +4,7 @@ mod feature_gates;
 
 use std::time::Duration;
 
+pub use self::feature_gates::FeatureGates;
 use super::disruption;
 use super::nodeclaim::decide::deadline;
 use super::provisioning::failures;
@@ -40,7 +41,7 @@ pub struct Settings {
     /// `Name=true,Name=false`, of NodeRepair and SpotToSpotConsolidation (off by default), and of
     /// StaticCapacity, NodeOverlay and CapacityBuffer (on)
     #[arg(long, env, default_value = "", hide_default_value = true)]
-    pub feature_gates: feature_gates::FeatureGates,
+    pub feature_gates: FeatureGates,
     #[command(flatten)]
     pub classes: super::nodeclass::Settings,
     #[command(flatten)]

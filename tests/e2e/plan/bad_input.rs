@@ -109,12 +109,15 @@ fn endless_or_huge_input_is_refused_under_a_memory_cap() {
 fn odd_characters_in_a_manifest_neither_add_a_line_nor_steer_the_terminal() {
     let workdir = Workdir::new();
     let printed = |odd: &str, format: &str| {
-        let mut pod = pod("p", "1", json!({"nodeSelector": {odd: odd}, odd: 1}));
-        pod["metadata"]["namespace"] = odd.into();
+        let volume = json!({"name": "v", "persistentVolumeClaim": {"claimName": odd}});
+        let mut pod = pod("p", "1", json!({"volumes": [volume], odd: 1}));
         let output = workdir.run(&["-f", "pool.yaml", "-", "-o", format], pod.to_string());
-        pod["metadata"]["name"] = odd.into();
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-            + &workdir.refusal(pod.to_string())
+        let mut printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        for field in ["namespace", "name"] {
+            pod["metadata"][field] = odd.into();
+            printed += &workdir.refusal(pod.to_string());
+        }
+        printed
     };
     for format in ["text", "json"] {
         let (odd, plain) = (

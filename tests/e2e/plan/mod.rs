@@ -1,6 +1,7 @@
-//! `windlass plan`, on files as people have them and on a live cluster.
+//! `windlass plan` and `diff`, on files as people have them and on a live cluster.
 
 mod bad_input;
+mod diff;
 mod live;
 
 use std::io::{Seek, Write};
@@ -56,6 +57,7 @@ spec:
             requests:
               cpu: 0.5
               memory: 1e9
+          image: web
 ";
 
 /// A folder with two sizes and their prices, in which the command runs with no environment.
@@ -241,7 +243,7 @@ fn each_kind_of_workload_stands_for_its_pods() {
                 "batch/v1",
                 "Job",
                 "job",
-                json!({"replicas": null, "parallelism": 5, "completions": 1})
+                json!({"replicas": null, "parallelism": 5, "completions": 1, "template": {"spec": {"restartPolicy": "Never"}}})
             ),
             of_kind("batch/v1", "CronJob", "cron", json!({})),
             of_kind("argoproj.io/v1alpha1", "Rollout", "canary", json!({})),
@@ -272,7 +274,7 @@ fn limit_ranges_runtime_classes_and_static_pools_count() {
     let bare = pod(
         "bare",
         "0",
-        json!({"runtimeClassName": "kata", "containers": [{"name": "c"}]}),
+        json!({"runtimeClassName": "kata", "containers": [{"name": "c", "image": "i"}]}),
     );
     let range = json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "r"}, "spec": {"limits": [{"type": "Container", "defaultRequest": {"cpu": 1}}]}});
     let runtime = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "kata"}, "handler": "kata", "overhead": {"podFixed": {"cpu": 1}}});
@@ -333,6 +335,6 @@ An hour: VM $0.1920, OS disk $0.0132.
     assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
     assert_eq!(
         String::from_utf8_lossy(&output.stderr),
-        "note: standard input:23: Deployment huge: spec.replica: unknown field, ignored\n"
+        "note: standard input:24: Deployment huge: spec.replica: unknown field, ignored\n"
     );
 }

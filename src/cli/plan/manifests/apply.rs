@@ -5,15 +5,58 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 
-use super::{Manifest, Manifests, admission, pods};
-use crate::api::{CapacityBuffer, Condition, conditions};
-use crate::model::{Snapshot, VolumeClaim};
+use super::{Manifest, Manifests, Release, admission, pods, release};
+use crate::api::annotations::IMAGE_VERSION;
+use crate::api::{AksNodeClass, CapacityBuffer, Condition, conditions};
+use crate::catalog::Version;
+use crate::model::{DaemonSet, LimitRange, Snapshot, VolumeClaim};
+
+/// Gives an edited class the images that its controller would, as far as that needs no call to Azure.
+fn update_images(class: &mut AksNodeClass, old: &AksNodeClass) -> Result<(), String> {
+    let pin = |class: &AksNodeClass| class.annotations().get(IMAGE_VERSION).cloned();
+    let (name, is_same) = (class.name_any(), class.drift_hash() == old.drift_hash());
+    let new_pin = pin(class).filter(|it| Some(it) != pin(old).as_ref());
+    let images = &mut class.status.get_or_insert_default().images;
+    images.retain(|_| is_same);
+    if let Some(pin) = new_pin {
+        let version = Version::parse(pin.trim()).ok_or_else(|| {
+            format!("AKSNodeClass {name}: {IMAGE_VERSION} must be a version such as 202512.18.0")
+        })?;
+        for image in images {
+            let stem = image.id.rsplit_once('/').map_or("", |(stem, _)| stem);
+            image.id = format!("{stem}/{version}");
+        }
+    }
+    Ok(())
+}
 
 impl Manifests {
-    /// Lays the objects over a cluster, which may be empty. Classes among them are taken to be ready,
-    /// and a workload adds only the pods that it lacks.
-    pub fn apply(&self, mut cluster: Snapshot, now: Timestamp) -> Result<Snapshot, String> {
+    /// Lays the objects over a cluster, which may be empty, and takes every rollout to its end.
+    #[cfg(feature = "harness")]
+    pub fn apply(&self, cluster: Snapshot, now: Timestamp) -> Result<Snapshot, String> {
+        Ok(self.release(cluster, now)?.0)
+    }
+
+    /// As [`Self::stage`], but pods that ask something new of their nodes are replaced at once.
+    pub fn release(
+        &self,
+        cluster: Snapshot,
+        now: Timestamp,
+    ) -> Result<(Snapshot, Vec<Release>), String> {
+        let (mut cluster, releases) = self.stage(cluster, now)?;
+        release::finish(&releases, &mut cluster);
+        Ok((cluster, releases))
+    }
+
+    /// The cluster just after the objects are applied, before any rollout has replaced a pod.
+    /// Classes among them are taken to be ready.
+    pub fn stage(
+        &self,
+        mut cluster: Snapshot,
+        now: Timestamp,
+    ) -> Result<(Snapshot, Vec<Release>), String> {
         fn put<T: Clone, K: PartialEq>(all: &mut Vec<Arc<T>>, new: &T, key: impl Fn(&T) -> K) {
             let own = key(new);
             all.retain(|old| key(old) != own);
@@ -55,6 +98,9 @@ impl Manifests {
                 }
                 Manifest::Class(class) => {
                     let mut class = (**class).clone();
+                    if let Some(old) = cluster.classes.iter().find(|it| it.name_any() == *name) {
+                        update_images(&mut class, old)?;
+                    }
                     class.status.get_or_insert_default().conditions.set(
                         Condition::met(conditions::READY),
                         class.metadata.generation,
@@ -66,9 +112,15 @@ impl Manifests {
                 }
                 Manifest::Claim(claim) => cluster.claims.push(Arc::new((**claim).clone())),
                 Manifest::Node(node) => cluster.nodes.push(Arc::new((**node).clone())),
-                Manifest::DaemonSet(set) => put(&mut cluster.daemon_sets, set, |set| {
-                    (set.shape.namespace.clone(), set.name.clone())
-                }),
+                Manifest::DaemonSet(set) => {
+                    let key = |it: &DaemonSet| (it.shape.namespace.clone(), it.name.clone());
+                    let mut old = cluster.daemon_sets.iter().filter(|it| key(it) == key(set));
+                    // The planner keeps room for the template on each node that lacks its pod.
+                    if old.any(|it| it.shape != set.shape) {
+                        cluster.pods.retain(|pod| !set.owns(pod));
+                    }
+                    put(&mut cluster.daemon_sets, set, key)
+                }
                 Manifest::Overlay(it) => {
                     put(&mut cluster.overlays, it, |it| it.metadata.name.clone())
                 }
@@ -93,11 +145,11 @@ impl Manifests {
                     });
                     default_class = default_class.or(is_default.then_some(name));
                 }
-                Manifest::LimitRange(range) => {
-                    put(&mut cluster.admission.limit_ranges, range, |it| {
-                        (it.namespace.clone(), it.name.clone())
-                    })
-                }
+                Manifest::LimitRange(range) => put(
+                    &mut cluster.admission.limit_ranges,
+                    &LimitRange::from_api(range),
+                    |it| (it.namespace.clone(), it.name.clone()),
+                ),
                 Manifest::RuntimeClass(class) => {
                     put(&mut cluster.admission.runtime_classes, class, |it| {
                         it.name.clone()
@@ -107,7 +159,7 @@ impl Manifests {
             }
         }
         let mut claims = Vec::new();
-        pods::make_pods(
+        let releases = pods::make_pods(
             &self.objects,
             &cluster.admission.clone(),
             &mut cluster,
@@ -120,6 +172,6 @@ impl Manifests {
         });
         admission::add_volume_claims(default_class, given.chain(claims), &mut cluster);
         admission::add_namespaces(&mut cluster);
-        Ok(cluster)
+        Ok((cluster, releases))
     }
 }

@@ -187,32 +187,6 @@ fn check_enum(word: &str, path: &[String]) -> Result<(), Fault> {
     }
 }
 
-/// Refuses a number outside the range that a CRD's schema gives for it.
-pub fn check_ranges(value: &Value, schema: &Value, path: &mut Vec<String>) -> Result<(), Fault> {
-    if let Some(number) = value.as_f64() {
-        let low = schema["minimum"]
-            .as_f64()
-            .filter(|least| number < *least)
-            .map(|least| format!("{number} is less than {least}"));
-        let high = schema["maximum"]
-            .as_f64()
-            .filter(|most| number > *most)
-            .map(|most| format!("{number} is more than {most}"));
-        return low.or(high).map_or(Ok(()), |message| {
-            Err(Fault {
-                path: path.clone(),
-                message,
-            })
-        });
-    }
-    for (key, child) in value.as_object().into_iter().flatten() {
-        path.push(key.clone());
-        check_ranges(child, &schema["properties"][key], path)?;
-        path.pop();
-    }
-    Ok(())
-}
-
 /// Whether it holds nothing but empty maps, lists and strings, which a type leaves out when written.
 fn is_empty(value: &Value) -> bool {
     match value {

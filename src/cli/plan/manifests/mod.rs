@@ -3,28 +3,31 @@
 
 mod admission;
 mod apply;
+mod field;
 mod fields;
 mod pods;
 mod reader;
+mod refusals;
+mod release;
+pub mod schema;
 #[cfg(test)]
 mod tests;
 mod workloads;
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::collections::{BTreeMap, HashMap};
 
 pub use fields::Fault;
 use k8s_openapi::api::core::v1 as core;
 use reader::ManifestReader;
+pub use release::{Pace, Release};
 use serde_json::Value;
 use workloads::Workload;
 
 use crate::api::{
-    AksNodeClass, CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool, unknown,
+    AksNodeClass, CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool, hash, unknown,
 };
 use crate::model::{
-    self, CsiNode, DaemonSet, LimitRange, Namespace, Node, Pdb, RuntimeClass, Service,
-    StorageClass, Volume,
+    self, CsiNode, DaemonSet, Namespace, Node, Pdb, RuntimeClass, Service, StorageClass, Volume,
 };
 use crate::provider::template;
 use crate::scheduling::validate;
@@ -32,17 +35,40 @@ use crate::scheduling::validate;
 /// The most objects that are kept: twice the pods that Kubernetes supports in a cluster.
 const MAX_OBJECTS: usize = 300_000;
 
-static CLASS_SCHEMA: LazyLock<Value> = LazyLock::new(|| {
-    let crd = crate::api::crds()
-        .into_iter()
-        .find(|crd| crd.spec.names.kind == "AKSNodeClass");
-    serde_json::json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take()
-});
+const CLUSTER_SCOPED: [&str; 11] = [
+    "AKSNodeClass",
+    "CSINode",
+    "Commitment",
+    "Namespace",
+    "Node",
+    "NodeClaim",
+    "NodeOverlay",
+    "NodePool",
+    "PersistentVolume",
+    "RuntimeClass",
+    "StorageClass",
+];
 
-/// Objects by kind, namespace and name. As with `kubectl apply`, the last of a name counts.
+/// An object's kind, namespace and name.
+pub type Key = (String, String, String);
+
+/// As with `kubectl apply`, the last object of a name counts.
 #[derive(Default)]
 pub struct Manifests {
-    objects: BTreeMap<(String, String, String), Manifest>,
+    objects: BTreeMap<Key, Manifest>,
+    /// Of the objects from files, to tell a repeat from another object of the same name.
+    digests: HashMap<Key, String>,
+    /// For objects that name none, in place of `default`.
+    pub namespace: Option<String>,
+    /// If set, it gathers the objects that can be compared with a cluster's, as they were given.
+    pub sources: Option<BTreeMap<Key, Value>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    File,
+    /// The API server has admitted it, or a test has built it.
+    Trusted,
 }
 
 enum Manifest {
@@ -71,20 +97,71 @@ enum Manifest {
     /// The class, and whether it is the default.
     StorageClass(StorageClass, bool),
     CsiNode(CsiNode),
-    LimitRange(LimitRange),
+    LimitRange(Box<core::LimitRange>),
     RuntimeClass(RuntimeClass),
+}
+
+impl Manifest {
+    /// Whether it is worth comparing with the object of its name in a cluster.
+    fn is_edit(&self) -> bool {
+        use Manifest::*;
+        match self {
+            Workload(workload) => workload.deployment.is_none(),
+            Pool(_) | Class(_) | Overlay(_) | Commitment(_) | Buffer(_) | DaemonSet(_) => true,
+            Autoscaler { .. } | Pdb(_) | LimitRange(_) => true,
+            _ => false,
+        }
+    }
 }
 
 impl Manifests {
     /// Adds one object, or skips it if its kind has no bearing on nodes. On success it returns
     /// remarks on what is ignored although it may have been meant to count.
+    pub fn add_from_file(&mut self, object: Value) -> Result<Vec<Fault>, Fault> {
+        self.insert(object, Origin::File)
+    }
+
+    /// As [`Self::add_from_file`], for an object that need not pass the API server's checks again.
     pub fn add(&mut self, object: Value) -> Result<Vec<Fault>, Fault> {
+        self.insert(object, Origin::Trusted)
+    }
+
+    fn insert(&mut self, object: Value, origin: Origin) -> Result<Vec<Fault>, Fault> {
         let mut reader = ManifestReader {
             object,
             remarks: Vec::new(),
         };
         let (version, kind) = (reader.text("/apiVersion"), reader.text("/kind"));
         let group = version.split_once('/').map_or("", |(group, _)| group);
+        let hook = reader.helm_hook();
+        let is_released =
+            |events: &&String| events.contains("install") || events.contains("upgrade");
+        if let Some(events) = hook.as_ref().filter(|events| !is_released(events)) {
+            let why = format!("skipped: Helm creates it for {events}, and not with a release");
+            return Ok(Vec::from_iter(
+                reader.has_pods().then(|| Fault::new(&[], why)),
+            ));
+        }
+        let has_namespace = !reader.text("/metadata/namespace").is_empty();
+        if let Some(Value::Object(metadata)) = reader.object.get_mut("metadata") {
+            if CLUSTER_SCOPED.contains(&&*kind) {
+                metadata.remove("namespace");
+            } else if !has_namespace {
+                let namespace = self.namespace.as_deref().unwrap_or("default");
+                metadata.insert("namespace".into(), namespace.into());
+            }
+        }
+        match (group, &*kind) {
+            ("apps" | "extensions", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet") => {
+                reader.needs_version(&["apps/v1"])?
+            }
+            ("batch", "Job") => reader.needs_version(&["batch/v1"])?,
+            ("policy", "PodDisruptionBudget") => reader.needs_version(&["policy/v1"])?,
+            ("autoscaling", "HorizontalPodAutoscaler") => {
+                reader.needs_version(&["autoscaling/v2", "autoscaling/v1"])?
+            }
+            _ => {}
+        }
         let object = match (group, &*kind) {
             (_, "") if version.is_empty() => {
                 return Ok(vec![Fault::new(
@@ -111,10 +188,18 @@ impl Manifests {
                     "karpenter.azure.com/v1alpha2",
                 ])?;
                 let class: AksNodeClass = reader.read()?;
-                fields::check_ranges(&reader.object, &CLASS_SCHEMA, &mut Vec::new())?;
+                if origin == Origin::File {
+                    refusals::check(&kind, &reader.object)?;
+                }
                 // With no installed CRD at hand, no unknown field can be taken for a default.
                 let unknown = class.spec.unknown_fields();
-                let unknown = unknown::refusal(&unknown[..unknown.len().min(1)], &Value::Null);
+                let mut unknown = unknown::refusal(&unknown[..unknown.len().min(1)], &Value::Null)
+                    .filter(|_| origin == Origin::File);
+                // In a cluster, the API server has the last word on it.
+                let doubt = unknown.take_if(|_| self.sources.is_some());
+                reader
+                    .remarks
+                    .extend(doubt.map(|it| Fault::from_message(&it)));
                 let unsupported = template::unsupported(&class, &template::Settings::default());
                 if let Some(fault) = unknown.or(unsupported.first().map(ToString::to_string)) {
                     let mut fault = Fault::from_message(&fault);
@@ -131,7 +216,7 @@ impl Manifests {
             }
             ("", "Node") => Manifest::Node(Node::from_api(&reader.read()?).into()),
             ("", "Pod") => Manifest::Pod(workloads::read_pod(&mut reader)?.into()),
-            ("apps" | "extensions", "Deployment" | "ReplicaSet" | "StatefulSet")
+            ("apps", "Deployment" | "ReplicaSet" | "StatefulSet")
             | ("", "ReplicationController")
             | ("batch", "Job") => Manifest::Workload(Workload::read(&kind, &mut reader)?.into()),
             ("batch", "CronJob") => {
@@ -140,9 +225,7 @@ impl Manifests {
                     "skipped: a CronJob has no pods between its runs; give it as a Job to plan for one",
                 )]);
             }
-            ("apps" | "extensions", "DaemonSet") => {
-                Manifest::DaemonSet(DaemonSet::from_api(&reader.read()?))
-            }
+            ("apps", "DaemonSet") => Manifest::DaemonSet(DaemonSet::from_api(&reader.read()?)),
             ("karpenter.sh", "NodeOverlay") => {
                 reader.needs_version(&["karpenter.sh/v1alpha1"])?;
                 Manifest::Overlay(reader.read_known()?)
@@ -168,9 +251,7 @@ impl Manifests {
                     min_replicas: least.and_then(|least| least.try_into().ok()).unwrap_or(1),
                 }
             }
-            ("policy", "PodDisruptionBudget") if version == "policy/v1" => {
-                Manifest::Pdb(Pdb::from_api(&reader.read()?))
-            }
+            ("policy", "PodDisruptionBudget") => Manifest::Pdb(Pdb::from_api(&reader.read()?)),
             ("", "Namespace") => Manifest::Namespace(Namespace::from_api(&reader.read()?)),
             ("", "PersistentVolumeClaim") => Manifest::VolumeClaim(reader.read()?),
             ("", "PersistentVolume") => Manifest::Volume(Volume::from_api(&reader.read()?)),
@@ -181,7 +262,7 @@ impl Manifests {
                 Manifest::StorageClass(StorageClass::from_api(&reader.read()?), is_default)
             }
             ("storage.k8s.io", "CSINode") => Manifest::CsiNode(CsiNode::from_api(&reader.read()?)),
-            ("", "LimitRange") => Manifest::LimitRange(LimitRange::from_api(&reader.read()?)),
+            ("", "LimitRange") => Manifest::LimitRange(reader.read()?),
             ("node.k8s.io", "RuntimeClass") => {
                 Manifest::RuntimeClass(RuntimeClass::from_api(&reader.read()?))
             }
@@ -210,34 +291,55 @@ impl Manifests {
                 "may have only lower-case letters, digits, - and ., 253 at most",
             ));
         }
-        let namespaced = matches!(
-            object,
-            Manifest::Pod(_)
-                | Manifest::Workload(_)
-                | Manifest::DaemonSet(_)
-                | Manifest::Autoscaler { .. }
-                | Manifest::Pdb(_)
-                | Manifest::VolumeClaim(_)
-                | Manifest::LimitRange(_)
-                | Manifest::Buffer(_)
-                | Manifest::PodTemplate(_)
-                | Manifest::Service(_)
-        );
-        let namespace = Some(reader.text("/metadata/namespace"))
-            .filter(|namespace| namespaced && !namespace.is_empty());
-        self.objects.insert(
-            (
-                kind,
-                namespace.unwrap_or_else(|| "default".to_owned()),
-                name,
-            ),
-            object,
-        );
+        let namespace = Some(reader.text("/metadata/namespace")).filter(|it| !it.is_empty());
+        let key = (kind, namespace.unwrap_or_else(|| "default".into()), name);
+        if origin == Origin::File {
+            refusals::check(&key.0, &reader.object)?;
+            // Helm deletes a hook and makes it again, and a generated name is always new.
+            let is_new = hook.is_some() || reader.text("/metadata/name").is_empty();
+            if let Some(sources) = self
+                .sources
+                .as_mut()
+                .filter(|_| object.is_edit() && !is_new)
+            {
+                sources.insert(key.clone(), reader.object.clone());
+            }
+            let digest = hash::digest(reader.object.take());
+            if (self.digests.insert(key.clone(), digest.clone())).is_some_and(|it| it != digest) {
+                let why = "an earlier object has this name too, and differs. Only this one counts, as with kubectl apply";
+                reader.remarks.push(Fault::new(&["metadata", "name"], why));
+            }
+        }
+        self.objects.insert(key, object);
         if self.objects.len() > MAX_OBJECTS {
             let why = format!("there are more than {MAX_OBJECTS} objects that bear on a plan");
             return Err(Fault::new(&[], why));
         }
         Ok(reader.remarks)
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        self.objects.remove(key);
+    }
+
+    /// Tells a workload what it is in the cluster now, and whether its pod template changes.
+    pub fn follows(&mut self, key: &Key, live: &Value, has_new_template: bool) {
+        if let Some(Manifest::Workload(workload)) = self.objects.get_mut(key) {
+            let template = serde_json::from_value(live["spec"]["template"].clone());
+            workload.previous = template.ok().map(|it| (it, has_new_template));
+        }
+    }
+
+    /// Drops what only controllers make, as a saved copy of a cluster has it. Returns how many.
+    pub fn drop_generated(&mut self) -> usize {
+        let before = self.objects.len();
+        self.objects.retain(|_, object| match object {
+            Manifest::Node(_) | Manifest::Claim(_) | Manifest::CsiNode(_) => false,
+            Manifest::Pod(pod) => pod.metadata.owner_references.is_none(),
+            Manifest::Workload(workload) => workload.deployment.is_none(),
+            _ => true,
+        });
+        before - self.objects.len()
     }
 
     pub fn has_buffers(&self) -> bool {

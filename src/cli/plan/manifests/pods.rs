@@ -6,8 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 
-use super::Manifest;
+use super::release::{Release, is_named_after, sort_for_deletion};
 use super::workloads::MAX_PODS;
+use super::{Manifest, refusals};
 use crate::model::{Admission, Owner, Pod, PodPhase, Snapshot, VolumeClaim};
 
 /// The most volume claims that the pods of workloads may mount between them.
@@ -46,17 +47,32 @@ fn new_claim(pod: &Pod, name: String, class: Option<String>) -> VolumeClaim {
 }
 
 /// Adds the pods given and those that workloads lack. A pod stays on its node if that is known;
-/// any other waits for one.
+/// any other waits for one. Surplus pods are removed, and those to be replaced are only listed.
 pub fn make_pods(
     objects: &BTreeMap<(String, String, String), Manifest>,
     admission: &Admission,
     cluster: &mut Snapshot,
     claims: &mut Vec<VolumeClaim>,
     now: Timestamp,
-) -> Result<(), String> {
+) -> Result<Vec<Release>, String> {
+    let ranges = objects.iter().filter_map(|(key, object)| match object {
+        Manifest::LimitRange(range) => Some((&key.1, (&key.2, range))),
+        _ => None,
+    });
+    let ranges = itertools::Itertools::into_group_map(ranges);
+    let check_ranges = |(kind, namespace, name): &super::Key, pod: &core::Pod| {
+        let mut ranges = ranges.get(namespace).into_iter().flatten();
+        let refusal = ranges.find_map(|(range, limits)| {
+            let why = refusals::outside_range(limits, pod.spec.as_ref()?)?;
+            Some(format!(
+                "{kind} {namespace}/{name}: LimitRange {range} would refuse the pod: {why}"
+            ))
+        });
+        refusal.map_or(Ok(()), Err)
+    };
     let nodes: HashSet<_> = cluster.nodes.iter().map(|node| &node.name).collect();
     let mut names: HashSet<_> = cluster.pods.iter().map(|pod| pod.key()).collect();
-    for ((_, namespace, name), object) in objects {
+    for (key @ (_, namespace, name), object) in objects {
         if let Manifest::Pod(given) = object
             && names.insert(format!("{namespace}/{name}"))
         {
@@ -64,6 +80,9 @@ pub fn make_pods(
             given.metadata.name = Some(name.clone());
             admission.admit(namespace, given.spec.get_or_insert_default());
             let mut pod = Pod::from_api(&given);
+            if pod.created.is_none() {
+                check_ranges(key, &given)?;
+            }
             if pod.phase != PodPhase::Finished
                 && pod
                     .node_name
@@ -77,7 +96,7 @@ pub fn make_pods(
             cluster.pods.push(Arc::new(pod));
         }
     }
-    let mut managed: HashMap<_, usize> = HashMap::new();
+    let mut managed: HashMap<String, HashMap<_, Vec<_>>> = HashMap::new();
     for pod in cluster.pods.iter().filter(|pod| {
         pod.is_active()
             && matches!(
@@ -85,9 +104,8 @@ pub fn make_pods(
                 Owner::Other | Owner::StatefulSet | Owner::Job
             )
     }) {
-        *managed
-            .entry((pod.namespace().to_owned(), Arc::clone(&pod.labels)))
-            .or_default() += 1;
+        let alike = managed.entry(pod.namespace().to_owned()).or_default();
+        (alike.entry(Arc::clone(&pod.labels)).or_default()).push(Arc::clone(pod));
     }
     let minimums: HashMap<_, _> = objects
         .iter()
@@ -100,7 +118,7 @@ pub fn make_pods(
             _ => None,
         })
         .collect();
-    let mut mounts = 0;
+    let (mut mounts, mut releases) = (0, Vec::new());
     for (key @ (kind, namespace, name), object) in objects {
         let Manifest::Workload(workload) = object else {
             continue;
@@ -110,30 +128,59 @@ pub fn make_pods(
         }) {
             continue;
         }
-        let (source, selector) = workload.template_pod(key, admission);
-        let existing: usize = managed
-            .iter()
-            .filter(|((space, labels), _)| space == namespace && selector.matches(labels))
-            .map(|(_, pods)| pods)
-            .sum();
+        let (source, selector) = workload.template_pod(&workload.template, key, admission);
+        let mut existing: Vec<_> = (managed.get(namespace).into_iter().flatten())
+            .filter(|(labels, _)| selector.matches(labels))
+            .flat_map(|(_, pods)| pods)
+            .filter(|pod| is_named_after(kind, name, pod))
+            .cloned()
+            .collect();
+        sort_for_deletion(&mut existing);
         // An autoscaler leaves a workload that is scaled to zero alone.
         let minimum = minimums
             .get(&(kind, namespace, name))
             .filter(|_| workload.replicas > 0);
-        let lacking = workload
-            .replicas
-            .max(minimum.copied().unwrap_or(0))
-            .saturating_sub(existing);
+        let wanted = workload.replicas.max(minimum.copied().unwrap_or(0));
+        let lacking = wanted.saturating_sub(existing.len());
         if cluster.pods.len().saturating_add(lacking) > MAX_PODS {
             return Err(format!(
                 "with {kind} {namespace}/{name} the manifests stand for more than {MAX_PODS} pods"
             ));
         }
-        let template = Pod {
+        let mut template = Pod {
             unschedulable_since: Some(now),
             node_name: None,
             ..Pod::from_api(&source)
         };
+        let mut release = Release {
+            workload: format!("{kind} {namespace}/{name}"),
+            added: lacking,
+            pace: workload.pace,
+            has_new_shape: true,
+            ..Release::default()
+        };
+        if let Some((previous, has_new_template)) = &workload.previous {
+            let previous = Pod::from_api(&workload.template_pod(previous, key, admission).0);
+            release.has_new_shape = previous.shape != template.shape;
+            let beyond = (existing.iter()).map(|it| &it.shape.requests - &previous.shape.requests);
+            let beyond = beyond.reduce(|least, it| least.each_min(&it));
+            release.injected = beyond.unwrap_or_default().non_negative();
+            Arc::make_mut(&mut template.shape).requests += &release.injected;
+            // An autoscaler would soon raise the replicas again.
+            if minimum.is_none() {
+                let surplus = existing.len().saturating_sub(wanted);
+                release.surplus = existing.drain(..surplus).collect();
+            }
+            existing.retain(|_| *has_new_template);
+        } else {
+            // Webhooks add to a pod, so only one that asks for less than the template is surely old.
+            existing.retain(|pod| !template.shape.requests.fits(&pod.shape.requests));
+        }
+        release.pace.kept = release.pace.kept.min(existing.len());
+        existing.truncate(existing.len() - release.pace.kept);
+        if lacking + existing.len() > 0 {
+            check_ranges(key, &source)?;
+        }
         let volumes = source
             .spec
             .iter()
@@ -148,10 +195,7 @@ pub fn make_pods(
                 "with {kind} {namespace}/{name} the pods mount more than {MAX_MOUNTS} volume claims"
             ));
         }
-        for index in (0_usize..)
-            .filter(|index| names.insert(format!("{namespace}/{name}-{index}")))
-            .take(lacking)
-        {
+        let mut make = |index: &str| {
             let mut pod = Pod {
                 name: format!("{name}-{index}"),
                 uid: format!("{namespace}/{name}-{index}"),
@@ -176,8 +220,22 @@ pub fn make_pods(
                     .extend(identity.map(|(key, value)| (key.to_owned(), value)));
             }
             claims.extend(own);
-            cluster.pods.push(Arc::new(pod));
+            Arc::new(pod)
+        };
+        let mut unused = (0_usize..)
+            .filter(|index| names.insert(format!("{namespace}/{name}-{index}")))
+            .map(|index| index.to_string());
+        (cluster.pods).extend(unused.by_ref().take(lacking).map(|index| make(&index)));
+        for old in existing {
+            let ordinal = (old.name.rsplit('-').next()).filter(|_| kind == "StatefulSet");
+            let index = ordinal.map(str::to_owned).or_else(|| unused.next());
+            let new = make(&index.unwrap_or_default());
+            release.replaced.push((old, new));
         }
+        releases.push(release);
     }
-    Ok(())
+    let surplus = releases.iter().flat_map(|it| &it.surplus);
+    let surplus: HashSet<_> = surplus.map(|pod| &pod.uid).collect();
+    cluster.pods.retain(|pod| !surplus.contains(&pod.uid));
+    Ok(releases)
 }

@@ -6,6 +6,14 @@ use serde_json::Value;
 
 use super::fields::{self, Fault};
 
+/// Kinds that change how many nodes or pods there are, or their size, and are not read.
+const UNCOUNTED: [&str; 4] = [
+    "AgentPool",
+    "ResourceQuota",
+    "ScaledObject",
+    "VerticalPodAutoscaler",
+];
+
 pub struct ManifestReader {
     pub object: Value,
     pub remarks: Vec<Fault>,
@@ -18,8 +26,7 @@ impl ManifestReader {
 
     /// Reads a kind that keeps its unknown fields, and drops them: the remarks call them ignored.
     pub fn read_known<T: DeserializeOwned + Serialize>(&mut self) -> Result<T, Fault> {
-        self.object = serde_json::json!(self.read::<T>()?);
-        self.read()
+        fields::read(&mut serde_json::json!(self.read::<T>()?), &mut self.remarks)
     }
 
     pub fn text(&self, pointer: &str) -> String {
@@ -30,6 +37,17 @@ impl ManifestReader {
             .to_owned()
     }
 
+    pub fn has_pods(&self) -> bool {
+        ["/spec/containers", "/spec/template/spec/containers"]
+            .iter()
+            .any(|path| self.object.pointer(path).is_some())
+    }
+
+    /// The events at which Helm creates the object, if it is a hook.
+    pub fn helm_hook(&self) -> Option<String> {
+        Some(self.text("/metadata/annotations/helm.sh~1hook")).filter(|it| !it.is_empty())
+    }
+
     /// Skips an object whose kind is not read, with a remark if it looks as though it should have been.
     pub fn skip(&self, group: &str, kind: &str) -> Result<Vec<Fault>, Fault> {
         if !kind.starts_with(|c: char| c.is_ascii_uppercase())
@@ -37,10 +55,8 @@ impl ManifestReader {
         {
             return Err(Fault::new(&["kind"], format!("{kind:?} is not a kind")));
         }
-        let has_pods = ["/spec/containers", "/spec/template/spec/containers"]
-            .iter()
-            .any(|path| self.object.pointer(path).is_some());
-        let matters = has_pods
+        let matters = self.has_pods()
+            || UNCOUNTED.contains(&kind)
             || group.to_ascii_lowercase().contains("karpenter")
             || self.object.get("items").is_some();
         let remark = || {

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, 
 
 use super::fields::Fault;
 use super::reader::ManifestReader;
+use super::release::Pace;
 use crate::model::requirements::{LabelRequirement, Requirements};
 use crate::model::{self, Admission};
 
@@ -17,7 +18,10 @@ pub const MAX_PODS: usize = 500_000;
 pub struct Workload {
     pub replicas: usize,
     selector: Option<LabelSelector>,
-    template: core::PodTemplateSpec,
+    pub template: core::PodTemplateSpec,
+    pub pace: Pace,
+    /// The template that it has in the cluster, if that was read, and whether the new one differs.
+    pub previous: Option<(core::PodTemplateSpec, bool)>,
     /// A StatefulSet's volume claim templates.
     pub claims: Vec<core::PersistentVolumeClaim>,
     /// The Deployment that manages this ReplicaSet.
@@ -113,6 +117,8 @@ impl Workload {
             })?,
             selector: selector.filter(|selector| *selector != LabelSelector::default()),
             template,
+            pace: Pace::of(kind, &reader.object["spec"], in_range.unwrap_or(0)),
+            previous: None,
             claims,
             deployment: (reader.text("/metadata/ownerReferences/0/kind") == "Deployment")
                 .then(|| reader.text("/metadata/ownerReferences/0/name")),
@@ -137,12 +143,13 @@ impl Workload {
     /// A pod of this workload, without a name or volume claims, and the selector of its pods.
     pub fn template_pod(
         &self,
+        template: &core::PodTemplateSpec,
         (kind, namespace, name): &(String, String, String),
         admission: &Admission,
     ) -> (core::Pod, Requirements) {
         let mut pod = core::Pod {
-            metadata: self.template.metadata.clone().unwrap_or_default(),
-            spec: self.template.spec.clone(),
+            metadata: template.metadata.clone().unwrap_or_default(),
+            spec: template.spec.clone(),
             status: None,
         };
         pod.metadata.namespace = Some(namespace.clone());
