@@ -15,7 +15,7 @@ IMAGE ?= windlass
 CA_BUNDLE ?= /etc/ssl/certs/ca-certificates.crt
 PYTHON := $(WINDLASS_TOOLS)/venv/bin/python
 
-.PHONY: help demo test test-e2e test-unit test-long test-scheduler bench-burst bench-scale bench-rounds bench-roll bench-planning bench-consolidation test-reference test-replacement test-autoscaler chaos soak fuzz build image-files image test-image tools lint generate
+.PHONY: help demo test test-e2e test-unit test-long test-scheduler bench-burst bench-scale bench-rounds bench-roll bench-planning bench-consolidation test-reference test-replacement test-autoscaler test-karpenter bench-karpenter chaos soak fuzz build image-files image test-image tools lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -54,6 +54,10 @@ test-autoscaler: ## Run the cluster-autoscaler binary named by CLUSTER_AUTOSCALE
 	@.ci/tools control-plane helm
 	$(CARGO) test --locked --workspace --test autoscaler
 
+test-karpenter: ## Hand over to and from KARPENTER, and run its suite KARPENTER_SUITE; see docs/karpenter.md
+	@.ci/tools control-plane helm
+	$(CARGO) test --locked --workspace --test karpenter -- --nocapture $(ONLY)
+
 chaos: ## Strike the daemon with FAULTS random faults (1000), from SEED (random)
 	@.ci/tools control-plane
 	$(CARGO) build --locked --workspace --bins
@@ -86,6 +90,10 @@ bench-rounds: build ## Measure memory over ten rounds of 500 nodes up and down; 
 bench-roll: build ## Roll a new image through 1,000 simulated nodes; takes BENCH_FLAGS
 	@.ci/tools control-plane
 	$(TARGET)/release/windlass-sim bench roll $(BENCH_FLAGS)
+
+bench-karpenter: build ## Measure windlass beside KARPENTER; see docs/karpenter.md; takes BENCH_FLAGS
+	@.ci/tools control-plane
+	$(TARGET)/release/windlass-sim bench karpenter $(BENCH_FLAGS)
 
 bench-planning: ## Time the planner and compare its bills; BENCH_FLAGS=--help lists the options
 	$(CARGO) bench --locked --workspace --bench planning -- $(BENCH_FLAGS)
@@ -127,7 +135,7 @@ lint: ## Check formatting and dependencies, and run the linters
 	$(WINDLASS_TOOLS)/bin/cargo-deny --locked --workspace check --config .ci/deny.toml bans licenses sources
 	$(CARGO) clippy --locked --workspace --bins -- -D warnings
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	$(CARGO) clippy --locked --workspace --test reference --test autoscaler --test image -- -D warnings
+	$(CARGO) clippy --locked --workspace --test reference --test autoscaler --test karpenter --test image -- -D warnings
 	$(WINDLASS_TOOLS)/bin/shellcheck $(SHELL_SCRIPTS)
 	$(PYTHON) -m ruff format --check --no-cache
 	$(PYTHON) -m ruff check --no-cache

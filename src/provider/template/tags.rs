@@ -6,7 +6,7 @@ use itertools::Itertools;
 use kube::ResourceExt;
 
 use super::Unsupported;
-use crate::api::{AksNodeClass, NodeClaim};
+use crate::api::{AksNodeClass, NodeClaim, labels};
 use crate::catalog::ClusterFacts;
 use crate::catalog::machine::{CLAIM_TAG, CLUSTER_TAG, POOL_TAG};
 
@@ -33,10 +33,12 @@ pub fn tags(
     let name = claim.name_any();
     let own = [
         (CLUSTER_TAG, &*facts.name),
-        (POOL_TAG, claim.pool().unwrap_or_default()),
         (CLAIM_TAG, &*name),
         ("compute.aks.billing", "linux"),
     ];
+    let own = own
+        .into_iter()
+        .chain(claim.pool().map(|pool| (POOL_TAG, pool)));
     let users = settings.additional_tags.iter().chain(&class.spec.tags);
     let all = users.map(|(key, value)| (&**key, &**value)).chain(own);
     let by_key: BTreeMap<_, _> = all
@@ -54,14 +56,11 @@ fn normalized(key: &str) -> String {
 
 pub(super) fn check(class: &AksNodeClass, settings: &Settings) -> Result<(), Unsupported> {
     check_each(&class.spec.tags).map_err(|problem| Unsupported::new("tags", problem))?;
-    match tags(
-        &NodeClaim::default(),
-        class,
-        &ClusterFacts::default(),
-        settings,
-    )
-    .len()
-    {
+    let mut claim = NodeClaim::default();
+    claim
+        .labels_mut()
+        .insert(labels::NODEPOOL.into(), "any".into());
+    match tags(&claim, class, &ClusterFacts::default(), settings).len() {
         ..=MAX_TAGS => Ok(()),
         count => Err(Unsupported::new(
             "tags",

@@ -277,6 +277,17 @@ fn what_cannot_be_honoured_is_named() {
 }
 
 #[test]
+fn a_claim_with_no_pool_has_no_pool_tag() {
+    let claim = claim("lone", json!({}), json!({}));
+    let machine = machine(&claim, &class(json!({})), &size("D2s_v5", 2, 8.0), 1).unwrap();
+    assert!(
+        !json!(machine.tags)
+            .to_string()
+            .contains("karpenter.sh_nodepool")
+    );
+}
+
+#[test]
 fn later_tags_win_whatever_their_case() {
     let class =
         class(json!({"tags": {"team": "db", "cost/centre": "7", "Karpenter.sh/NodePool": "mine"}}));

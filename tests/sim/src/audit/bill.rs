@@ -100,7 +100,8 @@ pub fn bill(evidence: &Evidence) -> Option<Bill> {
         let id = id(claim, "/status/providerID");
         let vm = (vms.get(&id)).filter(|_| claim.is_ready() && !claim.is_deleting())?;
         lines.push(Line::of(evidence, vm, nodes.get(&id)?, &overlays)?);
-        bill.total += disk(evidence, vm)?;
+        let machine = evidence.machines.get(&vm.node_name)?;
+        bill.total += disk_price(vm, machine)? * evidence.disk_price_scale.unwrap_or(1.0);
     }
     let commitments = in_force(evidence);
     // Which of two like VMs the first one pays for would decide what is left for the second.
@@ -152,8 +153,9 @@ impl<'a> Line<'a> {
     }
 }
 
-fn disk(evidence: &Evidence, vm: &VmView) -> Option<f64> {
-    let system = &evidence.machines.get(&vm.node_name)?["properties"]["operatingSystem"];
+/// The list price of a machine's OS disk, in dollars an hour. `machine` is in Azure's shape.
+pub fn disk_price(vm: &VmView, machine: &Value) -> Option<f64> {
+    let system = &machine["properties"]["operatingSystem"];
     if system["osDiskType"] == "Ephemeral" {
         return Some(0.0);
     }
@@ -165,7 +167,7 @@ fn disk(evidence: &Evidence, vm: &VmView) -> Option<f64> {
         true => premium,
         false => standard,
     };
-    Some(monthly * evidence.disk_price_scale.unwrap_or(1.0) / HOURS_A_MONTH)
+    Some(monthly / HOURS_A_MONTH)
 }
 
 /// `None` if the overlay has no price, or a bad one.

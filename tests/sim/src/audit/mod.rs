@@ -30,7 +30,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-pub use self::bill::{Bill, bill};
+pub use self::bill::{Bill, bill, disk_price};
 use self::index::Index;
 pub use self::stalls::Stall;
 pub use self::timeline::Timeline;

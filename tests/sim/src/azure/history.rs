@@ -57,6 +57,8 @@ pub enum Operation {
     Unknown,
     /// Not Resource Manager's, and so not in the request log.
     Token,
+    /// Where a tenant's token endpoint is. Not in the request log either.
+    OpenIdConfiguration,
     /// Not Resource Manager's, and so not in the request log.
     Prices,
 }

@@ -1,5 +1,6 @@
-//! What a daemon takes of its machine, as the kernel counts it, while it is probed and scraped.
+//! What a daemon takes of Azure, and of its machine as the kernel counts it.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -8,11 +9,35 @@ use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use crate::Daemon;
+use crate::azure::{Operation, RequestRecord};
 
 /// How long a probe may take, as in the Helm chart.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 const SCRAPE_EVERY: Duration = Duration::from_secs(30);
+
+/// Resource Manager calls of every kind, those answered with 429 included.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Calls {
+    pub all: usize,
+    pub throttled: usize,
+    pub by_operation: BTreeMap<Operation, usize>,
+}
+
+impl Calls {
+    pub fn of(requests: &[RequestRecord]) -> Self {
+        let mut calls = Self {
+            all: requests.len(),
+            ..Self::default()
+        };
+        for request in requests {
+            calls.throttled += usize::from(request.status == 429);
+            *calls.by_operation.entry(request.operation).or_default() += 1;
+        }
+        calls
+    }
+}
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,7 +52,11 @@ pub struct Usage {
 impl Usage {
     pub fn of(daemon: &Daemon) -> Result<Self> {
         daemon.ensure_running()?;
-        let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", daemon.pid()));
+        Self::of_process(daemon.pid())
+    }
+
+    pub fn of_process(pid: u32) -> Result<Self> {
+        let read = |file| std::fs::read_to_string(format!("/proc/{pid}/{file}"));
         let (status, stat) = (read("status")?, read("stat")?);
         let mib = |key: &str| {
             let line = status.lines().find_map(|line| line.strip_prefix(key))?;

@@ -2,15 +2,21 @@
 
 mod burst;
 mod fleet;
+mod karpenter;
 mod meter;
 mod roll;
 mod rounds;
 mod scale;
 mod weighty;
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use self::fleet::await_fleet;
+
+/// A new process earns its bucket at one call a second.
+const WARM_UP: Duration = Duration::from_secs(65);
 
 #[derive(clap::Subcommand)]
 pub enum Bench {
@@ -22,6 +28,8 @@ pub enum Bench {
     Scale(scale::Args),
     /// Its memory and series while a cluster grows from nothing and shrinks again, ten times
     Rounds(rounds::Args),
+    /// Calls, times, memory, bills and evictions, beside a real Karpenter
+    Karpenter(karpenter::Args),
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -36,5 +44,6 @@ pub async fn run(bench: Bench) -> Result<()> {
         Bench::Roll(args) => roll::run(args).await,
         Bench::Scale(args) => scale::run(args).await,
         Bench::Rounds(args) => rounds::run(args).await,
+        Bench::Karpenter(args) => karpenter::run(args).await,
     }
 }

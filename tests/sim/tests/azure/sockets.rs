@@ -142,6 +142,35 @@ async fn each_credential_gets_a_token_that_works() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_client_can_sign_in_as_msal_does() -> Result<()> {
+    let served = serve(Credential::ClientSecret).await?;
+    let discover = |tenant: &str| {
+        let host = &served.env["AZURE_AUTHORITY_HOST"];
+        let url = format!("{host}/{tenant}/v2.0/.well-known/openid-configuration?any=query");
+        served.http.get(url).send()
+    };
+    assert_eq!(discover("another").await?.status(), 400);
+    let found = discover(&served.env["AZURE_TENANT_ID"]).await?;
+    let found: Value = found.json().await?;
+    let arm = "https://management.azure.com/.default";
+    for (scope, status) in [
+        (format!("{arm} openid offline_access profile"), 200),
+        (format!("{arm} https://vault.azure.net/.default"), 400),
+        ("openid profile".into(), 400),
+    ] {
+        let request = served.http.post(text(&found["token_endpoint"])).form(&[
+            ("grant_type", "client_credentials"),
+            ("client_id", &served.env["AZURE_CLIENT_ID"]),
+            ("client_secret", &served.env["AZURE_CLIENT_SECRET"]),
+            ("scope", &scope),
+        ]);
+        assert_eq!(request.send().await?.status(), status, "{scope}");
+    }
+    assert!(served.azure.requests().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_control_api_steers_azure_and_stays_out_of_the_request_log() -> Result<()> {
     let served = serve(Credential::default()).await?;
     assert_eq!(

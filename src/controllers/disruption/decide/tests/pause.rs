@@ -8,7 +8,7 @@ use super::*;
 use crate::api::Reason;
 use crate::api::conditions::INITIALIZED;
 use crate::controllers::disruption::decide::forced::Forced;
-use crate::controllers::disruption::decide::{DisruptionWrite, DisruptionStatuses};
+use crate::controllers::disruption::decide::{DisruptionStatuses, DisruptionWrite};
 use crate::controllers::nodepool::decide::{Scaling, ScalingInputs, scale};
 use crate::model::pause::scope_key;
 use crate::model::{Pause, Pauses};

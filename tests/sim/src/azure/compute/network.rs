@@ -39,7 +39,7 @@ impl World {
             Operation::GetSubnet => Ok(Reply::ok(subnets.swap_remove(0))),
             _ => Ok(Reply::ok(json!({
                 "id": request.path, "name": route.name, "type": "Microsoft.Network/virtualNetworks", "location": self.home().region,
-                "properties": {"provisioningState": "Succeeded", "addressSpace": {"addressPrefixes": ["10.224.0.0/12"]}, "subnets": subnets},
+                "properties": {"provisioningState": "Succeeded", "resourceGuid": "77777777-6666-5555-4444-333333333333", "addressSpace": {"addressPrefixes": ["10.224.0.0/12"]}, "subnets": subnets},
             }))),
         }
     }

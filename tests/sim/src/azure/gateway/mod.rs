@@ -195,6 +195,7 @@ impl World {
         match operation {
             Operation::Token => self.history.token_requests += 1,
             Operation::Prices => self.history.price_requests += 1,
+            Operation::OpenIdConfiguration => {}
             _ => {
                 self.history.requests.push(RequestRecord {
                     time: self.time().as_duration().as_secs_f64(),
@@ -233,7 +234,10 @@ impl World {
         {
             return Err(Reply::page(self.switches.header_too_large_status));
         }
-        if !matches!(call.route.operation, Operation::Token | Operation::Prices) {
+        if !matches!(
+            call.route.operation,
+            Operation::Token | Operation::OpenIdConfiguration | Operation::Prices
+        ) {
             self.admit(call)?;
         }
         if call.route.operation == Operation::Prices {
@@ -337,6 +341,7 @@ impl World {
         }
         match route.operation {
             Token => self.grant_token(route, request),
+            OpenIdConfiguration => self.openid_configuration(route),
             Prices => self.list_prices(request),
             GetCluster => self.get_cluster(route),
             ListPools => self.list_pools(route, request),

@@ -54,6 +54,9 @@ impl Route {
         let method = request.method.as_str();
         let (operation, parent, pool, name) = match (provider, method, rest) {
             ("", "POST", [tenant, "oauth2", "v2.0", "token"]) => (Token, *tenant, "", ""),
+            ("", "GET", [tenant, "v2.0", ".well-known", "openid-configuration"]) => {
+                (OpenIdConfiguration, *tenant, "", "")
+            }
             ("", "GET", ["metadata", "identity", "oauth2", "token"]) => (Token, "", "", ""),
             ("", "GET", ["api", "retail", "prices"]) => (Prices, "", "", ""),
             ("containerservice", "GET", ["managedclusters", cluster]) => {

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use itertools::Itertools;
 use serde_json::json;
 use uuid::Uuid;
 
@@ -19,6 +20,9 @@ const AUDIENCES: [&str; 6] = [
     "https://management.chinacloudapi.cn",
     "https://management.core.chinacloudapi.cn",
 ];
+
+/// MSAL asks for these beside the resource's scope.
+const OPENID_SCOPES: [&str; 3] = ["openid", "offline_access", "profile"];
 
 /// The one identity, and the tokens given out to it.
 pub struct Directory {
@@ -97,6 +101,22 @@ fn require(holds: bool, status: u16, error: &str, description: &str) -> Result<(
 }
 
 impl World {
+    /// What MSAL reads before it asks for a token.
+    pub fn openid_configuration(&self, route: &Route) -> Answer {
+        require(
+            route.parent == self.directory.tenant,
+            400,
+            "invalid_tenant",
+            "AADSTS90002: Tenant not found.",
+        )?;
+        let tenant = format!("{}/{}", self.endpoints.arm, route.parent);
+        Ok(Reply::ok(json!({
+            "token_endpoint": format!("{tenant}/oauth2/v2.0/token"),
+            "authorization_endpoint": format!("{tenant}/oauth2/v2.0/authorize"),
+            "issuer": format!("{tenant}/v2.0"),
+        })))
+    }
+
     pub fn grant_token(&mut self, route: &Route, request: &Request) -> Answer {
         let managed = route.parent.is_empty();
         let audience = if managed {
@@ -184,12 +204,16 @@ impl World {
             "invalid_client",
             "AADSTS7000215: Invalid client credential.",
         )?;
-        let scope = field("scope").strip_suffix("/.default");
+        let scopes = field("scope").split(' ');
+        let scope = scopes
+            .filter(|it| !OPENID_SCOPES.contains(it))
+            .exactly_one();
+        let scope = scope.ok().and_then(|it| it.strip_suffix("/.default"));
         scope.map(str::to_owned).ok_or_else(|| {
             refusal(
                 400,
                 "invalid_scope",
-                "AADSTS1002012: The scope must end in /.default.",
+                "AADSTS1002012: There must be one scope, which ends in /.default.",
             )
         })
     }

@@ -94,6 +94,7 @@ fn reaches(fault: &Fault, operation: Operation) -> bool {
     }
     match operation {
         Operation::Token => fault.kind == BadCredential,
+        Operation::OpenIdConfiguration => false,
         Operation::Prices => fault.kind == PricesUnreachable,
         _ if matches!(fault.kind, BadCredential | PricesUnreachable) => false,
         _ => {

@@ -1,7 +1,7 @@
 //! A fleet is created, rests, is adopted after a restart and is removed, with Azure's published
 //! throttles and recorded pace. Every figure is taken from the simulator's own record.
 
-mod baseline;
+mod floor;
 mod report;
 
 use std::time::Duration;
@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::time::sleep;
 
-use self::report::{Calls, Down, Figures, Rest, Up};
-use super::{Output, await_fleet};
+use self::report::{Down, Figures, Rest, Up};
+use super::meter::Calls;
+use super::{Output, WARM_UP, await_fleet};
 use crate::azure::{Fault, FaultKind, Operation, Step, Timings};
 use crate::harness::Binary;
 use crate::manifests::{class, on_demand, pod, pool};
@@ -29,8 +30,6 @@ const SIZES: [&str; 10] = [
     "Standard_F2s_v2",
     "Standard_F4s_v2",
 ];
-/// A new process earns its bucket at one call a second.
-const WARM_UP: Duration = Duration::from_secs(65);
 const LATE_FAILURES: usize = 16;
 
 #[derive(clap::Args)]
@@ -130,9 +129,7 @@ pub async fn run(args: Args) -> Result<()> {
     drop(bench);
     bed.close();
 
-    figures.floor = baseline::floor(&counts, &scenario.azure);
-    let model = tokio::task::spawn_blocking(move || baseline::karpenter(&counts, scenario.azure));
-    figures.karpenter_model = model.await??;
+    figures.floor = floor::floor(&counts, &scenario.azure);
     match args.output {
         Output::Table => println!("{}", figures.table()),
         Output::Json => println!("{}", serde_json::to_string_pretty(&figures)?),

@@ -1,36 +1,12 @@
 //! The figures of one run, and their table.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use super::baseline::{Floor, Model};
-use crate::azure::{Operation, RequestRecord};
-
-/// Resource Manager calls of every kind, those answered with 429 included.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Calls {
-    pub all: usize,
-    pub throttled: usize,
-    pub by_operation: BTreeMap<Operation, usize>,
-}
-
-impl Calls {
-    pub fn of(requests: &[RequestRecord]) -> Self {
-        let mut calls = Self {
-            all: requests.len(),
-            ..Self::default()
-        };
-        for request in requests {
-            calls.throttled += usize::from(request.status == 429);
-            *calls.by_operation.entry(request.operation).or_default() += 1;
-        }
-        calls
-    }
-}
+use super::floor::Floor;
+use crate::bench::meter::Calls;
 
 /// Times count from the applying of the pools, which is before the first claim.
 #[derive(Default, Serialize)]
@@ -72,7 +48,6 @@ pub struct Figures {
     pub failure_noticed_seconds: Option<f64>,
     pub total: Calls,
     pub floor: Floor,
-    pub karpenter_model: Model,
 }
 
 /// One line of the table.
@@ -84,7 +59,6 @@ struct Row {
     ours: Option<f64>,
     at_most: Option<f64>,
     floor: Option<f64>,
-    model: Option<f64>,
 }
 
 impl Figures {
@@ -100,24 +74,23 @@ impl Figures {
 
     #[rustfmt::skip]
     fn rows(&self) -> Vec<Row> {
-        let (Self { up, floor, karpenter_model: model, .. }, down) = (self, self.down.as_ref());
+        let (Self { up, floor, .. }, down) = (self, self.down.as_ref());
         let number = |count: usize| Some(count as f64);
         let count = |name, ours: Option<usize>| Row { name, ours: ours.and_then(number), ..Row::default() };
         let time = |name, ours| Row { name, ours, unit: " s", decimals: 1, ..Row::default() };
-        let served = |calls: &Calls| number(calls.all - calls.throttled);
         // The targets are for a subscription of our own, and some only for up to 1,000 nodes.
         let alone = |target: f64| (self.neighbour == 0.0).then_some(target);
         let small = |target: f64| alone(target).filter(|_| self.nodes <= 1000);
         let share = 100.0 * self.total.throttled as f64 / self.total.all.max(1) as f64;
         vec![
-            Row { at_most: alone(0.0), model: number(model.up.calls.throttled + model.down.calls.throttled), ..count("429s", Some(self.total.throttled)) },
+            Row { at_most: alone(0.0), ..count("429s", Some(self.total.throttled)) },
             Row { name: "Share of calls that got 429", ours: Some(share), unit: "%", decimals: 1, at_most: Some(5.0), ..Row::default() },
-            Row { at_most: small(150.0), floor: number(floor.calls_up), model: served(&model.up.calls), ..count("Calls until all are Ready", Some(up.calls.all)) },
-            Row { at_most: small(30.0), floor: Some(floor.accepted_seconds), model: Some(model.up.accepted_seconds), ..time("Last machine accepted", Some(up.accepted_seconds)) },
-            Row { floor: Some(floor.ready_seconds), model: Some(model.up.ready_seconds), ..time("All Ready", Some(up.ready_seconds)) },
+            Row { at_most: small(150.0), floor: number(floor.calls_up), ..count("Calls until all are Ready", Some(up.calls.all)) },
+            Row { at_most: small(30.0), floor: Some(floor.accepted_seconds), ..time("Last machine accepted", Some(up.accepted_seconds)) },
+            Row { floor: Some(floor.ready_seconds), ..time("All Ready", Some(up.ready_seconds)) },
             Row { at_most: small(if self.nodes <= 100 { 15.0 } else { 60.0 }), ..time("Late failure to its delete, worst", self.failure_noticed_seconds) },
-            Row { at_most: small(100.0), model: served(&model.down.calls), ..count("Calls to remove all", down.map(|down| down.calls.all)) },
-            Row { model: Some(model.down.gone_seconds), ..time("All gone", down.map(|down| down.gone_seconds)) },
+            Row { at_most: small(100.0), ..count("Calls to remove all", down.map(|down| down.calls.all)) },
+            time("All gone", down.map(|down| down.gone_seconds)),
             Row { name: "At rest, share of the refill", ours: self.rest.as_ref().map(|rest| 100.0 * rest.calls_per_second), unit: "%", at_most: Some(25.0), ..Row::default() },
             Row { at_most: Some(0.0), ..count("At rest, Kubernetes writes", self.rest.as_ref().map(|rest| rest.kubernetes_writes)) },
             Row { at_most: number(floor.list_pages + 10), floor: number(floor.list_pages), ..count("Calls to adopt after a restart", self.restart.as_ref().map(|calls| calls.all)) },
@@ -127,13 +100,9 @@ impl Figures {
 
     pub fn table(&self) -> String {
         let mut table = Table::new();
-        table.load_preset(presets::NOTHING).set_header([
-            "",
-            "windlass",
-            "target",
-            "floor",
-            "Karpenter (model)",
-        ]);
+        table
+            .load_preset(presets::NOTHING)
+            .set_header(["", "windlass", "target", "floor"]);
         for row in self.rows() {
             let Some(ours) = row.ours else { continue };
             let show = |value: Option<f64>| {
@@ -149,12 +118,10 @@ impl Figures {
                 show(Some(ours)),
                 show(row.at_most) + verdict,
                 show(row.floor),
-                show(row.model),
             ]);
         }
         format!(
-            "Simulated Azure: {} nodes of {} size(s), {} s boots, a neighbour taking {} calls a second\n\n{table}\n\n\
-             The model plays Karpenter's fewest calls on a virtual clock; its call counts leave out its 429s.",
+            "Simulated Azure: {} nodes of {} size(s), {} s boots, a neighbour taking {} calls a second\n\n{table}",
             self.nodes, self.sizes, self.boot_seconds, self.neighbour,
         )
     }
