@@ -120,7 +120,7 @@ impl ClusterArgs {
                 self.stored(&client)
             )?;
             let mut snapshot = cluster.snapshot();
-            snapshot.pauses = Arc::new(stored.pauses.clone());
+            snapshot.pauses = Arc::new(stored.0.pauses.clone());
             Ok((snapshot, stored))
         };
         let events = async {
@@ -175,15 +175,19 @@ impl ClusterArgs {
         Ok(namespace)
     }
 
+    /// `None` until the daemon has had something to store.
+    pub async fn daemon_namespace(&self, client: &Client) -> anyhow::Result<Option<String>> {
+        match self.namespace_of(client, CONFIG_MAP).await? {
+            None => self.namespace_of(client, journal::PENDING).await,
+            found => Ok(found),
+        }
+    }
+
     async fn stored(
         &self,
         client: &Client,
     ) -> anyhow::Result<(StoredState, Vec<PodWait>, Journal)> {
-        let namespace = match self.namespace_of(client, CONFIG_MAP).await? {
-            None => self.namespace_of(client, journal::PENDING).await?,
-            found => found,
-        };
-        let Some(namespace) = namespace else {
+        let Some(namespace) = self.daemon_namespace(client).await? else {
             return Ok(Default::default());
         };
         let api = Api::namespaced(client.clone(), &namespace);
@@ -205,7 +209,7 @@ fn time(event: &Event) -> Timestamp {
     time.map(|time| time.0).unwrap_or_default()
 }
 
-pub fn by_subject(event: Event) -> (String, EventRecord) {
+fn by_subject(event: Event) -> (String, EventRecord) {
     let record = EventRecord {
         time: time(&event),
         kind: event.involved_object.kind.unwrap_or_default(),

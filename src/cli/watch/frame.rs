@@ -9,7 +9,8 @@ use serde::Serialize;
 
 use crate::api::conditions::{DISRUPTION_REASON, DRIFTED};
 use crate::api::{NodeClaim, Resources, labels};
-use crate::cli::view::{ClusterView, PodOutlook};
+use crate::cli::causes::waiting_pods;
+use crate::cli::view::ClusterView;
 use crate::controllers::nodeclaim::decide::stage::stage;
 use crate::model::join::{NodeIndex, pods_by_node};
 use crate::model::{Node, Pause, PodPhase};
@@ -158,29 +159,18 @@ fn note(claim: &NodeClaim, node: Option<&Node>) -> Option<String> {
 }
 
 fn waiting(view: &ClusterView) -> Vec<Waiting> {
-    let pending = view.snapshot.pods.iter().filter(|pod| pod.needs_node());
     let mut groups = BTreeMap::<String, Waiting>::new();
-    for pod in pending.sorted_by_key(|pod| pod.unschedulable_since) {
-        let (reason, message) = match view.outlook(pod) {
-            PodOutlook::Unschedulable(cause) => (cause.reason.to_string(), cause.message),
-            PodOutlook::Claim(claim) => match stage(claim).waits_for {
-                Some(cause) => (
-                    cause.reason.to_string(),
-                    format!("for NodeClaim {}", claim.name_any()),
-                ),
-                None => (
-                    "Nominated".into(),
-                    format!("for NodeClaim {}", claim.name_any()),
-                ),
-            },
-            PodOutlook::Node(node) => ("Nominated".into(), format!("for Node {node}")),
-            PodOutlook::Undecided => ("Undecided".into(), "not planned yet".into()),
+    for waiting in waiting_pods(view) {
+        let (reason, message) = match (waiting.cause, waiting.node) {
+            (Some(cause), _) => (cause.reason, cause.message),
+            (None, Some(node)) => ("Nominated".into(), format!("for Node {node}")),
+            (None, None) => ("Undecided".into(), "not planned yet".into()),
         };
         let group = groups.entry(reason.clone()).or_insert_with(|| Waiting {
             reason,
             pods: 0,
-            oldest: pod.key(),
-            since: pod.unschedulable_since.unwrap_or_default(),
+            oldest: waiting.pod.key(),
+            since: waiting.since,
             message,
         });
         group.pods += 1;

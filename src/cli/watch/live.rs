@@ -3,26 +3,22 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use itertools::Itertools;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Event};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::watcher;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use tokio::task::JoinSet;
 
 use crate::api::NodePool;
-use crate::cli::view::{ClusterArgs, ClusterView, EventRecord, by_subject, connect};
-use crate::cluster::events::COMPONENT;
+use crate::cli::view::{ClusterArgs, ClusterView, connect};
 use crate::cluster::{Cluster, Store, WatchCache};
+use crate::controllers::journal::{PENDING, PodWait, read_pending};
 use crate::controllers::stored_state::{CONFIG_MAP, StoredState};
-
-/// An Event with its resource version, which orders those of the same second, and its subject's UID.
-type KeptEvent = (Option<u64>, (String, EventRecord));
 
 pub struct Live {
     cluster: Arc<Cluster>,
     stored: Arc<Store<StoredState>>,
-    events: Arc<Store<KeptEvent>>,
+    pending: Arc<Store<Vec<PodWait>>>,
     _watches: JoinSet<Result<()>>,
 }
 
@@ -50,42 +46,21 @@ impl Live {
             .list_metadata(&one)
             .await;
         pools.context("listing NodePools; `windlass doctor` checks the cluster and the CRDs")?;
-        let events = Api::<Event>::all(client.clone()).list_metadata(&one).await;
-        events.context("listing events")?;
-        let namespace = source.namespace_of(&client, CONFIG_MAP).await?;
+        let namespace = source.daemon_namespace(&client).await?;
+        let namespace = namespace.as_deref();
         let decode = |map: ConfigMap| StoredState::decode(&map.data.unwrap_or_default());
-        let named = format!("metadata.name={CONFIG_MAP}");
-        let mut stored = match &namespace {
-            Some(namespace) => {
-                let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-                let listed = maps.list_metadata(&one.fields(&named)).await;
-                listed.with_context(|| format!("listing ConfigMap {CONFIG_MAP}"))?;
-                WatchCache::named(client.clone(), (namespace, CONFIG_MAP), decode)
-            }
-            // The daemon has had nothing to store yet.
-            None => WatchCache::new(
-                client.clone(),
-                watcher::Config::default().fields(&named),
-                decode,
-            ),
-        };
-        let ours = watcher::Config::default().fields(&format!("source={COMPONENT}"));
-        let mut events = WatchCache::new(client.clone(), ours, |event: Event| {
-            (
-                event.resource_version().and_then(|it| it.parse().ok()),
-                by_subject(event),
-            )
-        });
+        let mut stored = config_map(&client, namespace, CONFIG_MAP, decode).await?;
+        let mut pending = config_map(&client, namespace, PENDING, read_pending).await?;
         let mut watches = JoinSet::new();
         watches.spawn(cluster.watch(&client));
-        tokio::join!(cluster.synced(), stored.list(drop), events.list(drop));
-        let stores = (stored.store.clone(), events.store.clone());
+        tokio::join!(cluster.synced(), stored.list(drop), pending.list(drop));
+        let stores = (stored.store.clone(), pending.store.clone());
         watches.spawn(stored.follow(drop));
-        watches.spawn(events.follow(drop));
+        watches.spawn(pending.follow(drop));
         Ok(Self {
             cluster,
             stored: stores.0,
-            events: stores.1,
+            pending: stores.1,
             _watches: watches,
         })
     }
@@ -94,7 +69,6 @@ impl Live {
         self.cluster.is_stale()
     }
 
-    /// Of the events, it has only those of pods that have no node.
     pub fn view(&self) -> ClusterView {
         let stored = self
             .stored
@@ -104,19 +78,33 @@ impl Live {
             .unwrap_or_default();
         let mut snapshot = self.cluster.snapshot();
         snapshot.pauses = Arc::new(stored.pauses.clone());
-        let waiting = snapshot.pods.iter().filter(|pod| pod.node_name.is_none());
-        let waiting: std::collections::HashSet<_> = waiting.map(|pod| &pod.uid).collect();
-        let events = (self.events.all().into_iter())
-            .filter(|event| waiting.contains(&event.1.0))
-            .sorted_by_key(|event| (event.1.1.time, event.0))
-            .map(|event| event.1.clone())
-            .into_group_map();
+        let pending = self.pending.all();
+        let pending = pending.iter().flat_map(|waits| waits.iter());
         ClusterView {
             now: Timestamp::now(),
             snapshot,
             stored,
-            events,
+            pending: pending.map(|it| (it.pod.clone(), it.clone())).collect(),
             ..ClusterView::default()
         }
     }
+}
+
+/// Without a namespace, the daemon has had nothing to store yet, and all are watched.
+async fn config_map<T: PartialEq + Send + Sync + 'static>(
+    client: &Client,
+    namespace: Option<&str>,
+    name: &str,
+    decode: fn(ConfigMap) -> T,
+) -> Result<WatchCache<ConfigMap, T>> {
+    let named = format!("metadata.name={name}");
+    let Some(namespace) = namespace else {
+        let everywhere = watcher::Config::default().fields(&named);
+        return Ok(WatchCache::new(client.clone(), everywhere, decode));
+    };
+    let one = kube::api::ListParams::default().fields(&named);
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    let listed = maps.list_metadata(&one).await;
+    listed.with_context(|| format!("listing ConfigMap {name}"))?;
+    Ok(WatchCache::named(client.clone(), (namespace, name), decode))
 }

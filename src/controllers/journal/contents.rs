@@ -34,13 +34,18 @@ pub async fn fetch_map(api: &Api<ConfigMap>, name: &str) -> anyhow::Result<Optio
 
 /// The waits that had not ended when the leader last stored them.
 pub async fn fetch_pending(api: &Api<ConfigMap>) -> anyhow::Result<Vec<PodWait>> {
-    let segment = fetch_map(api, PENDING).await?.and_then(Segment::read);
+    let map = fetch_map(api, PENDING).await?;
+    Ok(map.map(read_pending).unwrap_or_default())
+}
+
+pub fn read_pending(map: ConfigMap) -> Vec<PodWait> {
+    let segment = Segment::read(map);
     let entries = segment.iter().flat_map(Segment::entries);
     let wait = |entry| match entry? {
         Entry::Wait(wait) => Some(wait),
         _ => None,
     };
-    Ok(entries.filter_map(wait).collect())
+    entries.filter_map(wait).collect()
 }
 
 impl Journal {

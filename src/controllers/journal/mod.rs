@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use kube::Api;
 
-pub use self::contents::{Journal, fetch_pending};
+pub use self::contents::{Journal, fetch_pending, read_pending};
 #[cfg(test)]
 pub use self::format::Entry;
 pub use self::format::PENDING;

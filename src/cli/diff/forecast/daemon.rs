@@ -101,7 +101,7 @@ impl World {
                 NodeHealthCounts::of(nodes, &self.settings, self.now)
             };
             let health = || *health.entry(claim.pool()).or_insert_with(count);
-            let rules = (&self.settings, self.switches());
+            let rules = (&self.settings, self.switches(), &*self.snapshot.pauses);
             match forced::decide(claim, node.map(Arc::as_ref), own, health, rules, self.now) {
                 Forced::Remove(cause, at) => _ = removals.insert(claim.name_any(), (cause, at)),
                 Forced::Wait(at) => self.timers.extend(at),
