@@ -91,7 +91,7 @@ const INTEGERS: [(&str, &str, i32, i32); 26] = [
 ];
 
 /// Pairs whose first may not exceed their second.
-const ORDERED: [(&str, &str); 4] = [
+pub const ORDERED: [(&str, &str); 4] = [
     ("netCoreRmemDefault", "netCoreRmemMax"),
     ("netCoreWmemDefault", "netCoreWmemMax"),
     (

@@ -29,7 +29,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use self::kubelet::Kubelet;
-pub use self::linux::{LinuxOsConfig, Sysctls};
+pub use self::linux::{LinuxOsConfig, ORDERED as ORDERED_SYSCTLS, Sysctls};
 pub use self::local_dns::{DnsOverride, LocalDns, LocalDnsMode, LocalDnsState};
 pub use self::reservation::{CapacityReservation, Reservation, ReservationGroup};
 pub use self::status::{AksNodeClassStatus, ImageRequirement, StatusImage};

@@ -14,7 +14,7 @@ mod text;
 use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
 
-use self::forecast::{Forecast, Start};
+use self::forecast::{Fleet, Forecast, Start};
 use self::report::DiffReport;
 use super::output::Output;
 use super::plan::edit::Edit;
@@ -87,14 +87,15 @@ fn compare(
 ) -> Result<DiffReport> {
     before.prepare();
     after.prepare();
+    let today = Fleet::of(&before.snapshot, &before.market);
     let (without, with) = std::thread::scope(|scope| {
-        let without = scope.spawn(|| Forecast::of(&before));
-        let with = Forecast::of(&after);
+        let without = scope.spawn(|| Forecast::of(&before, &today));
+        let with = Forecast::of(&after, &today);
         (without.join(), with)
     });
     let without = without.map_err(|_| anyhow!("the forecast without the edit failed"))??;
     let with = with?;
     notes.extend(notes::on_edits(&edits, &before, &after));
     notes.extend(notes::on_forecasts(&without, &with));
-    Ok(DiffReport::new(edits, &after, without, with, notes))
+    Ok(DiffReport::new(edits, &after, today, without, with, notes))
 }

@@ -74,6 +74,7 @@ impl DiffReport {
     pub fn new(
         objects: Vec<Edit>,
         after: &Start,
+        today: Fleet,
         without: Forecast,
         with: Forecast,
         notes: Vec<String>,
@@ -105,7 +106,7 @@ impl DiffReport {
             .filter(|it| it.added_pods + it.removed_pods + it.replaced_pods + it.stalled_pods > 0)
             .collect_vec();
         let bill = Bills {
-            now: without.first,
+            now: today,
             without: without.last,
             with: with.last,
         };

@@ -162,6 +162,7 @@ fn each_edit_of_a_pool_or_class_gets_its_answer() {
             "changed in place",
         ),
         (class("other", json!({})), none, "created No effect"),
+        (bigger_disks(), roll, "on-demand -0.3840 NodeClassDrift"),
         (
             bigger_disks(),
             roll,
@@ -277,7 +278,7 @@ fn a_roll_too_long_to_follow_is_extrapolated() {
     ]);
     let report = cluster.diff([bigger_disks()]);
     assert_causes(&report, [150, 150, 150, 0, 0], "extrapolated");
-    assert_eq!(report.timing.seconds, 150 * 120);
+    assert_eq!((report.timing.seconds, report.most_nodes), (150 * 120, 151));
 }
 
 #[test]
@@ -313,7 +314,8 @@ fn protected_pods_block_a_roll_or_are_named_as_its_victims() {
     }
     let cluster = Cluster::of(objects(template(json!({"terminationGracePeriod": "1h"}))));
     let report = cluster.diff([bigger_disks()]);
-    assert_causes(&report, [4, 3, 3, 0, 0], "in about 1h 2m");
+    assert_causes(&report, [4, 3, 3, 0, 1], "in about 1h 2m");
+    assert_causes(&report, [4, 3, 3, 0, 1], "until Mon 05 Jan 14:02 UTC");
     assert_eq!(report.caused.forced_pods, ["default/kept-0"]);
 }
 
@@ -330,7 +332,7 @@ fn a_release_is_followed_step_by_step() {
         (
             image,
             [0; 5],
-            "pause -> new The edit adds, replaces and removes no node",
+            "pause -> new The edit makes no node come or go",
         ),
         (
             web(6, "3"),
@@ -424,4 +426,60 @@ fn what_would_happen_anyway_is_not_the_edits_doing() {
         (counts(&report.averted), report.bill.with.nodes),
         ([4, 4, 4, 0, 0], 5)
     );
+}
+
+#[test]
+fn a_pause_blocks_removals_until_it_ends_and_no_purchase() {
+    let fixed = |replicas| {
+        let mut spec = template(json!({"taints": [{"key": "a", "effect": "NoSchedule"}]}));
+        spec["replicas"] = json!(replicas);
+        pool("fixed", spec)
+    };
+    let mut cluster = Cluster::of([pool("main", json!({})), fixed(1), web(4, "1")]);
+    let timed = json!({"until": "2026-01-05T15:00:00Z", "by": "ana"}).to_string();
+    let paused = "Paused: removals in the cluster are paused until 2026-01-05T15:00:00Z by ana";
+    for (data, edit, expected, words) in [
+        (
+            json!({"cluster": timed}),
+            bigger_disks(),
+            [5, 5, 4, 0, 5],
+            paused,
+        ),
+        (
+            json!({"pool.main": timed}),
+            bigger_disks(),
+            [5, 5, 4, 0, 4],
+            "4 nodes of main cannot be replaced until Mon 05 Jan 15:00 UTC",
+        ),
+        (
+            json!({"cluster": "?"}),
+            bigger_disks(),
+            [0, 0, 0, 0, 5],
+            "with no end",
+        ),
+        (
+            json!({"cluster": timed}),
+            web(3, "1"),
+            [1, 0, 0, 0, 1],
+            paused,
+        ),
+        (
+            json!({"cluster": "?"}),
+            web(3, "1"),
+            [0, 0, 0, 0, 1],
+            "1 node of main cannot be removed",
+        ),
+        (json!({"cluster": timed}), fixed(0), [1, 0, 0, 0, 1], paused),
+        (
+            json!({"cluster": timed}),
+            web(5, "1"),
+            [0, 1, 0, 0, 0],
+            "in about 1m",
+        ),
+        (json!({"cluster": timed}), web(4, "1"), [0; 5], "No effect"),
+    ] {
+        let map = serde_json::from_value(json!({"data": data})).unwrap();
+        cluster.0.snapshot.pauses = Arc::new(crate::model::Pauses::from_api(&map));
+        assert_causes(&cluster.diff([edit]), expected, words);
+    }
 }

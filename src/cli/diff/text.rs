@@ -252,7 +252,7 @@ impl DiffReport {
                 "No effect: the edit changes no node, moves no pod and leaves the bill as it is.",
             );
         } else if does.is_empty() {
-            say(f, 0, "The edit adds, replaces and removes no node.")?;
+            say(f, 0, "The edit makes no node come or go.")?;
         } else {
             say(
                 f,
@@ -293,7 +293,7 @@ impl DiffReport {
         }
         nodes(f, &self.caused)?;
         if has_troubles(&self.caused) {
-            writeln!(f, "\nWhat will block or suffer:")?;
+            writeln!(f, "\nObstacles and risks:")?;
             troubles(f, &self.caused)?;
         }
         Ok(())

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use itertools::Itertools;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -35,6 +34,7 @@ const SEARCH_WORK: usize = 15;
 impl World {
     /// Does all that follows at once from the clock and from the last disruption pass.
     pub(super) fn react(&mut self) {
+        self.deadlines.clear();
         let arrived = self.advance_machines();
         self.judge_drift(|claim| arrived.contains(&claim.name_any()));
         self.force_removals();
@@ -101,11 +101,14 @@ impl World {
                 NodeHealthCounts::of(nodes, &self.settings, self.now)
             };
             let health = || *health.entry(claim.pool()).or_insert_with(count);
+            let pause = snapshot.pauses.of_claim(claim, self.now);
             let rules = (&self.settings, self.switches(), &*self.snapshot.pauses);
             match forced::decide(claim, node.map(Arc::as_ref), own, health, rules, self.now) {
                 Forced::Remove(cause, at) => _ = removals.insert(claim.name_any(), (cause, at)),
-                Forced::Wait(at) => self.timers.extend(at),
-                Forced::RepairPaused(_) => {}
+                Forced::Wait(at) if pause.is_none_or(|it| it.until.is_some()) => {
+                    self.deadlines.extend(at)
+                }
+                Forced::Wait(_) | Forced::RepairPaused(_) => {}
             }
         }
         self.delete_claims(removals);
@@ -260,6 +263,8 @@ impl World {
         self.count_work(
             1 + planned * PLANNING_WORK + SEARCH_WORK * searched / self.snapshot.nodes.len().max(1),
         );
+        // A pass reports every node that a pause holds, but not every one that is free again.
+        self.holds.retain(|_, it| it.reason != HoldReason::Paused);
         for (name, hold) in pass.holds {
             _ = match hold {
                 Some(hold) => self.holds.insert(name, hold),
@@ -373,21 +378,25 @@ impl World {
         }
     }
 
-    /// Remembers what nodes wait for, beyond their turn in a budget. `is_idle` says that nothing but
-    /// the clock moves.
-    pub(super) fn note_waits(&mut self, is_idle: bool) {
+    /// Remembers what nodes wait for until `next`, beyond their turn in a budget. `is_idle` says
+    /// that nothing but the clock moves.
+    pub(super) fn note_waits(&mut self, is_idle: bool, next: Timestamp) {
         use HoldReason::*;
-        let waits = self.holds.iter().filter(|(name, hold)| match hold.reason {
-            _ if self.waits.contains_key(*name) => false,
-            PoolLimits => true,
-            Nominated | Validating | AwaitingCapacity => false,
-            NothingCheaper | NotWorthwhile | SpotToSpot | Policy | StaticPool => false,
-            _ => is_idle,
-        });
-        let waits = waits
-            .map(|(name, hold)| (name.clone(), hold.clone()))
-            .collect_vec();
-        self.waits.extend(waits);
+        for (name, hold) in &self.holds {
+            let is_wait = match hold.reason {
+                PoolLimits | Paused => true,
+                Nominated | Validating | AwaitingCapacity => false,
+                NothingCheaper | NotWorthwhile | SpotToSpot | Policy | StaticPool => false,
+                _ => is_idle,
+            };
+            if is_wait {
+                let new = || (hold.clone(), next);
+                let (first, end) = self.waits.entry(name.clone()).or_insert_with(new);
+                if first.reason == hold.reason {
+                    *end = next;
+                }
+            }
+        }
     }
 }
 

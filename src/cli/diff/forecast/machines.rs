@@ -37,7 +37,9 @@ impl World {
         self.bought.insert(claim.name_any(), change);
         self.launches.push(launch);
         self.snapshot.claims.push(Arc::new(claim));
-        self.most_nodes = self.most_nodes.max(self.snapshot.claims.len());
+        if self.hurried.is_none() {
+            self.most_nodes = self.most_nodes.max(self.snapshot.claims.len());
+        }
         self.events += 1;
     }
 

@@ -34,9 +34,10 @@ const HORIZON: Duration = Duration::from_hours(32 * 24);
 const MOST_IDLE_WAKES: u32 = 20;
 
 impl Forecast {
-    pub fn of(start: &Start) -> Result<Self> {
+    /// The nodes that go have their prices in `today`.
+    pub fn of(start: &Start, today: &Fleet) -> Result<Self> {
         let mut world = World::new(start)?;
-        let (mut idle_wakes, before) = (0, world.fleet());
+        let mut idle_wakes = 0;
         world.judge_drift(|_| true);
         let is_complete = loop {
             let events = world.events;
@@ -48,11 +49,13 @@ impl Forecast {
                 0
             };
             let machine = world.next_machine_event();
-            let is_waiting = machine.is_none_or(|at| at > after(world.now, 2 * world.boot));
-            let timer = (is_waiting && soon.is_none() && idle_wakes < MOST_IDLE_WAKES)
+            let is_idle = machine.is_none() && soon.is_none();
+            let timer = (is_idle && idle_wakes < MOST_IDLE_WAKES)
                 .then(|| world.next_timer(idle_wakes))
                 .flatten();
-            let Some(next) = [machine, soon, timer].into_iter().flatten().min() else {
+            let deadline = world.deadlines.iter().copied().find(|at| *at > world.now);
+            let times = [machine, soon, timer, deadline].into_iter().flatten();
+            let Some(next) = times.min().filter(|at| *at <= after(start.now, HORIZON)) else {
                 break true;
             };
             if world.work > MOST_WORK {
@@ -60,10 +63,10 @@ impl Forecast {
             } else if world.work > EXACT_WORK && world.hurried.is_none() {
                 world.hurry();
             }
-            world.note_waits(timer == Some(next));
+            world.note_waits(is_idle, next);
             world.now = next;
         };
-        Ok(Self::at_end_of(world, before, is_complete))
+        Ok(Self::at_end_of(world, today, is_complete))
     }
 }
 
@@ -79,22 +82,23 @@ impl World {
         let is_timed = |reason| match reason {
             DoNotDisrupt => has_timed_protection,
             Budget => self.next_window().is_some(),
+            // A pause's end is among the deadlines.
+            Paused => false,
             StaticPool | Policy | PodDisruptionBudget | PodWithoutController | JobRunning
             | PodsNotReady | PodsDoNotFit | NothingCheaper | SpotToSpot | NotWorthwhile => false,
             _ => true,
         };
         let mut reasons = itertools::Itertools::unique(self.holds.values().map(|it| it.reason));
-        let timers = (self
-            .recheck_at
-            .filter(|_| reasons.any(is_timed))
-            .into_iter())
-        .chain(self.timers.iter().copied().filter(|at| *at > self.now));
-        let least = after(
-            self.now,
-            backoff(Duration::from_secs(5), idle_wakes, HORIZON),
-        );
-        let least = self.next_window().map_or(least, |at| at.min(least));
-        Some(timers.min()?.max(least)).filter(|at| *at <= after(self.start, HORIZON))
+        let due = self.recheck_at.filter(|_| reasons.any(is_timed))?;
+        let mut wait = backoff(Duration::from_secs(5), idle_wakes, HORIZON);
+        // Each look searches the whole cluster, so in a hurry one waits until all nodes are quiet.
+        if self.hurried.is_some() {
+            let pools = self.snapshot.pools.iter();
+            let quiet = pools.filter_map(|it| it.spec.disruption.consolidate_after.duration());
+            wait = quiet.fold(wait, Duration::max);
+        }
+        let least = after(self.now, wait);
+        Some(due.max(self.next_window().map_or(least, |at| at.min(least))))
     }
 
     /// When a scheduled budget next starts or ends.

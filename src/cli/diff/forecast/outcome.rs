@@ -15,7 +15,8 @@ use crate::cli::price::PriceParts;
 use crate::controllers::disruption::decide::expiry;
 use crate::controllers::disruption::decide::hold::{Hold, HoldReason};
 use crate::controllers::nodepool::decide::headcount;
-use crate::scheduling::{ClaimQuotes, Launch};
+use crate::model::Snapshot;
+use crate::scheduling::{ClaimQuotes, Launch, Market};
 
 /// Some nodes and their bill.
 #[derive(Clone, Serialize)]
@@ -30,7 +31,6 @@ pub struct Fleet {
 
 pub struct Forecast {
     pub changes: Changes,
-    pub first: Fleet,
     pub last: Fleet,
     pub most_nodes: usize,
     pub launches: Vec<Launch>,
@@ -42,23 +42,24 @@ pub struct Forecast {
     pub is_complete: bool,
 }
 
-impl World {
-    pub(super) fn fleet(&self) -> Fleet {
-        let snapshot = &self.snapshot;
-        let quotes = ClaimQuotes::new(&self.market, &snapshot.pools, &snapshot.classes);
+impl Fleet {
+    pub fn of(snapshot: &Snapshot, market: &Market) -> Self {
+        let quotes = ClaimQuotes::new(market, &snapshot.pools, &snapshot.classes);
         let bill = quotes.bill(snapshot.claims.iter().map(|it| &**it));
         let names = snapshot.claims.iter().map(|it| it.name_any());
         let prices = names
             .filter_map(|name| Some((bill.price(&name)?, name)))
             .collect_vec();
         let hourly = |(price, name)| (name, PriceParts::of(price).price_per_hour);
-        Fleet {
+        Self {
             nodes: snapshot.claims.len(),
             price: PriceParts::of(prices.iter().map(|it| it.0).sum()),
             prices: prices.into_iter().map(hourly).collect(),
         }
     }
+}
 
+impl World {
     /// What holds the nodes that are still there.
     fn blocks(&self) -> Vec<Block> {
         use HoldReason::*;
@@ -67,6 +68,8 @@ impl World {
             .filter(|it| headcount(it, &snapshot.claims).is_some_and(|(has, wanted)| has > wanted))
             .map(|it| it.metadata.name.as_deref())
             .collect();
+        let used = snapshot.pods.iter().filter(|pod| pod.is_movable());
+        let used: HashSet<_> = used.filter_map(|pod| pod.node_name.as_ref()).collect();
         let block = |claim: &NodeClaim| {
             let hold = self.holds.get(&claim.name_any())?;
             let prevents = match hold.reason {
@@ -74,7 +77,12 @@ impl World {
                 _ if claim.conditions().is_true(DRIFTED) || expiry::is_expired(claim, self.now) => {
                     Prevented::Replacement
                 }
-                Budget | DoNotDisrupt | PodDisruptionBudget => Prevented::Consolidation,
+                Budget | DoNotDisrupt | PodDisruptionBudget | Paused => {
+                    match used.contains(&node_name(claim)) {
+                        true => Prevented::Consolidation,
+                        false => Prevented::Removal,
+                    }
+                }
                 _ => return None,
             };
             let is_real = prevents != Prevented::Removal || hold.reason != StaticPool;
@@ -126,8 +134,8 @@ fn extrapolate(removed: &mut [NodeChange], hurried: Timestamp) {
 }
 
 impl Forecast {
-    pub(super) fn at_end_of(world: World, first: Fleet, is_complete: bool) -> Self {
-        let (last, mut blocked) = (world.fleet(), world.blocks());
+    pub(super) fn at_end_of(world: World, first: &Fleet, is_complete: bool) -> Self {
+        let (last, mut blocked) = (Fleet::of(&world.snapshot, &world.market), world.blocks());
         let remaining: HashSet<_> = world
             .snapshot
             .claims
@@ -146,14 +154,13 @@ impl Forecast {
                 Some(MoveReason::Underutilized) => Prevented::Consolidation,
                 _ => Prevented::Removal,
             };
+            let (hold, end) = world.waits.get(name)?;
             Some(Block {
-                until: Some(it.decided.0),
-                ..Block::of(it.node.clone(), &it.pool, prevents, world.waits.get(name)?)
+                until: Some(*end),
+                ..Block::of(it.node.clone(), &it.pool, prevents, hold)
             })
         }));
-        let mut removed = gone
-            .map(|(name, it)| priced(name, it, &first))
-            .collect_vec();
+        let mut removed = gone.map(|(name, it)| priced(name, it, first)).collect_vec();
         world
             .hurried
             .into_iter()
@@ -179,9 +186,8 @@ impl Forecast {
                 pending_pods: pending.sorted_by(|a, b| a.pod.cmp(&b.pod)).collect(),
                 blocked,
             },
-            first,
+            most_nodes: world.most_nodes.max(last.nodes),
             last,
-            most_nodes: world.most_nodes,
             launches: world.launches,
             stalled: stalled.collect(),
             is_hurried: world.hurried.is_some(),

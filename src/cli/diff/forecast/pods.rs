@@ -69,7 +69,7 @@ impl World {
             let deadline = claim.drain_deadline();
             if let Some((_, hold)) = held.first().filter(|_| deadline.is_none_or(|at| now < at)) {
                 self.holds.insert(name, hold.clone());
-                self.timers.extend(deadline);
+                self.deadlines.extend(deadline);
                 continue;
             }
             self.forced.extend(held.into_iter().map(|(pod, _)| pod));

@@ -84,7 +84,6 @@ pub struct World {
     pub options: Options,
     pub gates: FeatureGates,
     pub settings: Settings,
-    pub start: Timestamp,
     pub now: Timestamp,
     /// How long a node takes to come. As in the daemon's schedule for expiry, it takes as long to go.
     pub boot: Duration,
@@ -94,8 +93,8 @@ pub struct World {
     pub pod_events: PodEvents,
     pub holds: BTreeMap<String, Hold>,
     pub recheck_at: Option<Timestamp>,
-    /// The deadlines of drains and repairs.
-    pub timers: BTreeSet<Timestamp>,
+    /// When drains are forced, repairs are due and pauses end.
+    pub deadlines: BTreeSet<Timestamp>,
     pub claims_made: Cell<usize>,
     /// When each machine will be Ready.
     pub booting: BTreeMap<String, Timestamp>,
@@ -109,8 +108,8 @@ pub struct World {
     pub going: BTreeMap<String, NodeChange>,
     pub bought: BTreeMap<String, NodeChange>,
     pub launches: Vec<Launch>,
-    /// The first hold that each node has had to wait out.
-    pub waits: BTreeMap<String, Hold>,
+    /// The first hold that each node has had to wait out, and its end.
+    pub waits: BTreeMap<String, (Hold, Timestamp)>,
     /// By static pool: why it lacks nodes.
     pub shortfalls: BTreeMap<String, Cause>,
     pub unschedulable: Vec<Unschedulable>,
@@ -168,7 +167,6 @@ impl World {
                 consolidation_interval: Duration::ZERO,
                 ..crate::arm::from_flags(&[])?
             },
-            start: now,
             now,
             boot,
             rollouts: rollouts.filter(|it| !it.pods.is_empty()).collect(),
@@ -176,7 +174,7 @@ impl World {
             pod_events: (surplus.filter_map(|pod| Some((pod.node_name.clone()?, now)))).collect(),
             holds: BTreeMap::new(),
             recheck_at: None,
-            timers: BTreeSet::new(),
+            deadlines: BTreeSet::new(),
             claims_made: Cell::new(0),
             deleting: BTreeMap::new(),
             destinations: HashMap::new(),

@@ -126,6 +126,17 @@ fn is_forbidden(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(it) if it.code == 403 && it.message.contains("\" cannot "))
 }
 
+/// Some refusals quote the whole object or spec, which in a workload may hold secrets.
+fn without_objects(refusal: &str, is_custom: bool) -> String {
+    if let Some((_, fields)) = refusal.rsplit_once("strict decoding error: ") {
+        return fields.to_owned();
+    }
+    match (refusal.split_once('{'), refusal.rsplit_once('}')) {
+        (Some((start, _)), Some((_, end))) if !is_custom => format!("{start}…{end}"),
+        _ => refusal.to_owned(),
+    }
+}
+
 /// The edit of one object, and whether the user was allowed to try it. `None` if they may not read it.
 async fn try_out(client: &Client, key: Key, given: Value) -> Result<Option<(Edit, bool)>> {
     let version = given["apiVersion"].as_str().unwrap_or_default();
@@ -180,12 +191,7 @@ async fn try_out(client: &Client, key: Key, given: Value) -> Result<Option<(Edit
             return Err(anyhow!("{subject}: {why}"));
         }
         Err(kube::Error::Api(it)) if it.code < 500 => {
-            // Some refusals go on to quote the whole spec, secrets and all.
-            let why = it.message.split('{').next().unwrap_or_default();
-            let why = match (schema::is_custom(&edit.kind), it.message.rsplit_once('}')) {
-                (false, Some((_, end))) => format!("{why}…{end}"),
-                _ => it.message.clone(),
-            };
+            let why = without_objects(&it.message, schema::is_custom(&edit.kind));
             return Err(anyhow!("{subject}: the API server would refuse it: {why}"));
         }
         Err(error) => return Err(error).context(format!("trying {subject} as a dry run")),

@@ -65,3 +65,19 @@ fn without_a_dry_run_a_workloads_defaults_are_no_change_and_its_secrets_stay_hid
         "{shown}"
     );
 }
+
+#[test]
+fn a_refusal_quotes_no_whole_object() {
+    let strict = r#"patch: "{"spec":{"x":1}}": strict decoding error: unknown field "spec.x""#;
+    for (refusal, is_custom, expected) in [
+        (strict, true, r#"unknown field "spec.x""#),
+        (
+            "spec: {env: {a: b}}: immutable",
+            false,
+            "spec: …: immutable",
+        ),
+        ("should match [0-9]{1,2}", true, "should match [0-9]{1,2}"),
+    ] {
+        assert_eq!(super::without_objects(refusal, is_custom), expected);
+    }
+}

@@ -64,7 +64,9 @@ fn label_map(map: &Field) -> Checked {
     map.entries().try_for_each(|(key, value)| {
         value.require(labels::is_valid_key(key), "is not a valid label key")?;
         let why = format!("{} is not a valid label value", value.value);
-        value.require(labels::is_valid_value(value.text()), why)
+        // The YAML parser gives a commit such as 123e4567 as `.inf`.
+        let text = value.text();
+        value.require(labels::is_valid_value(text) || text == ".inf", why)
     })
 }
 

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::field::Field;
 use super::fields::Fault;
+use crate::api::nodeclass::ORDERED_SYSCTLS;
 
 /// The schema of each kind's spec.
 static SPECS: LazyLock<HashMap<String, Value>> = LazyLock::new(|| {
@@ -64,11 +65,32 @@ pub fn check(kind: &str, spec: &Field) -> Result<(), Fault> {
                 it.require(paired, "schedule and duration must be set together")
             })
         }
+        "AKSNodeClass" => class_rules(spec),
         "NodeOverlay" => apart("price", "priceAdjustment"),
         "Commitment" => apart("reservation", "savingsPlan"),
         "CapacityBuffer" => apart("podTemplateRef", "scalableRef"),
         _ => Ok(()),
     }
+}
+
+fn class_rules(spec: &Field) -> Result<(), Fault> {
+    let (kubelet, sysctls) = (spec.get("kubelet"), spec.get("linuxOSConfig/sysctls"));
+    let swap = spec.get("linuxOSConfig/swapFileSize");
+    let may_swap = kubelet.value["failSwapOn"] == false;
+    swap.require(
+        !swap.is_set() || may_swap,
+        "needs kubelet.failSwapOn: false",
+    )?;
+    let pair =
+        |it: &Field, low: &str, high: &str| (it.value[low].as_i64()).zip(it.value[high].as_i64());
+    let (low, high) = ("imageGCLowThresholdPercent", "imageGCHighThresholdPercent");
+    let is_ordered = pair(&kubelet, low, high).is_none_or(|(low, high)| low < high);
+    (kubelet.get(high)).require(is_ordered, format!("must be above {low}"))?;
+    for (low, high) in ORDERED_SYSCTLS {
+        let is_ordered = pair(&sysctls, low, high).is_none_or(|(low, high)| low <= high);
+        (sysctls.get(low)).require(is_ordered, format!("cannot exceed {high}"))?;
+    }
+    Ok(())
 }
 
 fn conforms(field: &Field, schema: &Value) -> Result<(), Fault> {

@@ -202,6 +202,13 @@ fn what_would_be_refused_is_not_priced() {
             ),
             "imageGC",
         ),
+        (
+            class(
+                "c",
+                json!({"linuxOSConfig": {"sysctls": {"netCoreRmemDefault": 300_000, "netCoreRmemMax": 250_000}}}),
+            ),
+            "cannot exceed netCoreRmemMax",
+        ),
     ] {
         let outcome = add(object);
         assert!(
