@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use itertools::Itertools;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde::Serialize;
 
@@ -16,6 +16,7 @@ use crate::controllers::pricing::decide::billed;
 use crate::model::Pod;
 use crate::telemetry::cost::Uses;
 
+const DAY: SignedDuration = SignedDuration::from_hours(24);
 const HOURS_A_MONTH: f64 = 730.0;
 /// The row of the pods that lack the label, or of the claims that have no pool.
 const NONE: &str = "(none)";
@@ -54,7 +55,8 @@ fn grouping(text: &str) -> Result<Grouping, String> {
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<String> {
+pub async fn run(mut args: Args) -> anyhow::Result<String> {
+    args.source.with_journal = true;
     let view = args.source.read().await?;
     args.output.render(&CostReport::of(&view, &args.by))
 }
@@ -71,6 +73,27 @@ struct CostReport {
     nodes: usize,
     /// Claims that the daemon has not priced yet.
     unpriced_claims: usize,
+    unused_last_day: Unused,
+}
+
+/// The machines that were removed without ever having had a pod.
+#[derive(Debug, PartialEq, Serialize)]
+struct Unused {
+    nodes: usize,
+    /// In USD, for their whole lives.
+    cost: f64,
+}
+
+impl Unused {
+    fn of(view: &ClusterView) -> Self {
+        let costs = view.journal.lives.iter().filter_map(|life| {
+            let gone = (life.gone).filter(|gone| view.now.duration_since(*gone) <= DAY)?;
+            life.record.cost_in_vain(gone)
+        });
+        let (nodes, cost) = costs.fold((0, 0.0), |(nodes, sum), cost| (nodes + 1, sum + cost));
+        let cost = rounded(cost);
+        Self { nodes, cost }
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -135,6 +158,7 @@ impl CostReport {
             price_per_hour: rounded(all.total()),
             nodes: nodes.len(),
             unpriced_claims: billed(&view.snapshot.claims).count() - nodes.len(),
+            unused_last_day: Unused::of(view),
         }
     }
 }
@@ -237,9 +261,14 @@ impl fmt::Display for CostReport {
             self.nodes
         )?;
         match self.unpriced_claims {
-            0 => writeln!(f, "."),
-            count => writeln!(f, ". Claims with no price yet: {count}."),
+            0 => writeln!(f, ".")?,
+            count => writeln!(f, ". Claims with no price yet: {count}.")?,
         }
+        let Unused { nodes, cost } = self.unused_last_day;
+        writeln!(
+            f,
+            "Removed in the last 24 hours without ever having had a pod: {nodes}, which cost ${cost:.2}."
+        )
     }
 }
 

@@ -9,6 +9,7 @@ use windlass_sim::manifests::{class, deployment, on_demand, pod, pool};
 use windlass_sim::{Object, Scenario, Testbed, wait};
 
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 fn pool_of(name: &str, weight: u8, requirements: Value) -> Value {
     pool(
@@ -135,6 +136,9 @@ async fn quota_is_read_ahead_and_scaling_resumes_when_it_is_raised() -> Result<(
         .into_iter()
         .filter(|machine| machine.size == "Standard_D8as_v5");
     assert_eq!((preferred.count(), refusals()), (2, 0));
+    runbook("WindlassQuotaNearlySpent")
+        .shows(&bed, &["WARN quota", "standardDASv5Family"])
+        .await?;
 
     // The region runs out behind the daemon's back.
     bed.azure.set_quota_left("cores", 0);

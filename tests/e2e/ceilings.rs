@@ -9,6 +9,7 @@ use windlass_sim::manifests::{claim, class, deployment, pool};
 use windlass_sim::{Object, Scenario, Testbed, wait};
 
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 fn in_pool(name: &str, replicas: usize) -> Value {
     let spec = json!({"template": {"spec": {"nodeSelector": {"karpenter.sh/nodepool": name}}}});
@@ -93,6 +94,9 @@ async fn no_machine_is_bought_past_the_pod_range_or_a_subnet() -> Result<()> {
         Ok(())
     })
     .await?;
+    runbook("WindlassCeilingNear")
+        .shows(&bed, &["WARN ceilings", "10.244.0.0/21"])
+        .await?;
     let mut doctor = tokio::process::Command::from(bed.windlass(&["doctor"]));
     let report = doctor.output().await?;
     let report = String::from_utf8_lossy(&report.stdout);

@@ -10,6 +10,7 @@ use windlass_sim::manifests::{class, deployment, pool};
 use windlass_sim::{Daemon, Object, Scenario, Testbed, wait};
 
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 const LEASE: &str = "kube-system/karpenter-leader-election";
 
@@ -176,6 +177,9 @@ async fn no_machine_is_written_while_the_cluster_has_its_own_provisioner_on() ->
         .await_count("events", 1, |event| {
             event["involvedObject"]["kind"] == "Pod" && event.text("/message").contains("Auto")
         })
+        .await?;
+    runbook("WindlassLaunchesSuspended")
+        .shows(&bed, &["RivalProvisioner", "Auto"])
         .await?;
     let silent = async || {
         ensure!(

@@ -10,6 +10,7 @@ use windlass_sim::manifests::{class, deployment, pdb, pool};
 use windlass_sim::{Daemon, Object, Scenario, Testbed, tools, wait};
 
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 const CRDS: &str = "customresourcedefinitions";
 const CLAIM_CRD: &str = "nodeclaims.karpenter.sh";
@@ -156,6 +157,9 @@ async fn forced_deletions_cause_no_outage_and_a_node_without_a_claim_goes_volunt
         .await?;
     daemon.restart().await?;
     await_gauge(&daemon, "windlass_orphan_collection_halted", 1.0).await?;
+    runbook("WindlassClaimsLost")
+        .shows(&bed, &[unrestored.name(), "does not exist. The node stays"])
+        .await?;
     let others = claims.iter().filter(|claim| *claim != unrestored);
     bed.apply(others.map(from_backup)).await?;
     bed.kube

@@ -30,6 +30,7 @@ mod refusals;
 mod removal;
 mod resources;
 mod rival;
+mod runbooks;
 mod scheduling;
 mod settings;
 mod stalls;

@@ -105,11 +105,11 @@ async fn karpenters_values_render_and_the_dry_run_needs_no_stored_status() -> Re
         let nodes = |pool| metrics.sum("windlass_dry_run_nodes", &[("pool", pool)]);
         let left_out = metrics.sum("windlass_dry_run_unschedulable_pods", &[]);
         ensure!(
-            nodes("main") > 0.0 && nodes("fixed") == 2.0 && left_out == 2.0,
+            nodes("main") == 31.0 && nodes("fixed") == 2.0 && left_out == 2.0,
             "{log}"
         );
         for words in [
-            "for 31 pods",
+            "in NodePool main, for 11 pods",
             "such as default/huge-",
             "AKSNodeClass missing does not exist",
         ] {

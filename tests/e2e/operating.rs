@@ -210,5 +210,15 @@ async fn the_bill_is_split_and_a_node_bought_in_vain_is_counted() -> Result<()> 
     ensure!(metrics.sum("windlass_unused_nodes_total", &[]) == 1.0);
     ensure!(metrics.sum("windlass_unused_nodes_cost_microdollars_total", &[]) > 0.0);
     ensure!(metrics.sum("windlass_disruption_hourly_savings_microdollars_total", &[]) == 0.0);
+    wait::until("the journal to count it too", async || {
+        let cost = report(&bed, &["cost"]).await?;
+        let unused = &cost["unusedLastDay"];
+        ensure!(
+            unused["nodes"] == 1 && unused["cost"].as_f64() > Some(0.0),
+            "{cost}"
+        );
+        Ok(())
+    })
+    .await?;
     bed.audit().await
 }

@@ -8,6 +8,7 @@ use windlass_sim::manifests::{claim, class, deployment, pool};
 use windlass_sim::{Object, Scenario, Testbed, wait};
 
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 const POOL: &str = "karpenter.sh/nodepool";
 /// The pool of the claim or Node that a request is about, in CEL.
@@ -153,6 +154,9 @@ async fn a_refused_launch_says_why_stops_its_pool_and_leaves_no_machine() -> Res
     }
     let event = bed.kube.await_event("WriteRefused").await?;
     assert!(event.text("/message").contains("says no"));
+    runbook("WindlassWritesRefused")
+        .shows(&bed, &["says no"])
+        .await?;
     for pool in pools {
         await_no_machine(&bed, pool).await?;
     }

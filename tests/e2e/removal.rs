@@ -10,6 +10,7 @@ use windlass_sim::manifests::{class, daemon_set, deployment, pdb, pod, pool};
 use windlass_sim::{Daemon, Object, Scenario, Testbed, kubelet, wait};
 
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 /// Long enough for a brisk daemon to do what it must not.
 const WHILE: Duration = Duration::from_secs(3);
@@ -244,6 +245,9 @@ async fn orphans_are_drained_and_collected_and_other_machines_are_left_alone() -
             .context("it has none")
     })
     .await?;
+    runbook("WindlassLeakedMachines")
+        .shows(&bed, &[&busy.node_name, "default/guarded"])
+        .await?;
     wait::throughout(WHILE, "the PDB", async || {
         ensure!(!delete_was_sent(&bed, &busy.node_name));
         Ok(())

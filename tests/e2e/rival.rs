@@ -9,6 +9,7 @@ use windlass_sim::manifests::{class, deployment, pod, pool};
 use windlass_sim::{Daemon, Object, Scenario, Testbed, wait};
 
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 /// Waits until the daemon says that it yields, and sees that a new pod then causes no write.
 async fn yields(bed: &Testbed, daemon: &Daemon, words: &str, replicas: usize) -> Result<()> {
@@ -16,6 +17,9 @@ async fn yields(bed: &Testbed, daemon: &Daemon, words: &str, replicas: usize) ->
         event["reason"] == "RivalProvisioner" && event.text("/message").contains(words)
     };
     bed.kube.await_count("events", 1, says_so).await?;
+    runbook("WindlassRivalProvisioner")
+        .shows(bed, &[words])
+        .await?;
     assert_eq!(
         daemon
             .metrics()

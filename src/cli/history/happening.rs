@@ -150,6 +150,15 @@ fn ended(life: &NodeLife) -> Option<Happening> {
     if !life.hosted.is_empty() {
         row.message += &format!(". It had {}", story::pods_of(&life.hosted));
     }
+    if let Some((drained, gone)) = life
+        .record
+        .drained
+        .zip(life.gone)
+        .filter(|_| row.node.is_some())
+    {
+        let (drain, delete) = (span(time, drained), span(drained, gone));
+        row.message += &format!(". The drain took {drain}, and the delete {delete}");
+    }
     // A node that went empty still concerns the workloads that it was bought for.
     row.workloads.values_mut().for_each(|pods| *pods = 0);
     row.workloads.extend(life.hosted.clone());

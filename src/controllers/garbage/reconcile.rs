@@ -14,6 +14,7 @@ use super::decide::tracker::{
     claim_name, is_owner, new_claim,
 };
 use super::decide::{Crds, OrphanAction, has_workload, is_named_after};
+use crate::api::record::Cause;
 use crate::api::{NodeClaim, Reason, annotations, labels};
 use crate::azure::Machine;
 use crate::cluster::events::Subject;
@@ -194,12 +195,10 @@ async fn remove(
             return Ok(false);
         }
         if let Some(node) = node.as_ref().filter(|it| orphan.needs_drain(it)) {
-            let message =
-                format!("NodeClaim {claim} does not exist, so this node is being removed");
-            ctx.events
-                .warning(Subject::node(node), "OrphanedMachine", message);
             orphan.removal = RemovalStage::Draining;
-            if !is_drained(ctx, node, draining).await? {
+            let waits_for = drain_step(ctx, node, draining).await?;
+            tell(ctx, node, &claim, waits_for.as_ref().map(|it| &*it.message));
+            if waits_for.is_some() {
                 return Ok(false);
             }
         }
@@ -216,7 +215,11 @@ async fn remove(
         trace: None,
         fresh: false,
     };
-    if !matches!(ctx.provider.delete(id, &origin).state, InstanceState::Gone) {
+    let status = ctx.provider.delete(id, &origin);
+    if let Some((node, error)) = node.as_ref().zip(status.error) {
+        tell(ctx, node, &origin.claim, Some(&error.message));
+    }
+    if !matches!(status.state, InstanceState::Gone) {
         return Ok(false);
     }
     if let Some(node) = &node {
@@ -227,22 +230,34 @@ async fn remove(
     Ok(true)
 }
 
-/// Takes a step of the drain. If that is refused, it is enough that no workload is left.
-async fn is_drained(ctx: &Context, node: &Node, draining: &mut Draining) -> anyhow::Result<bool> {
+fn tell(ctx: &Context, node: &Node, claim: &str, waits_for: Option<&str>) {
+    let why = waits_for.map(|why| format!(": {why}")).unwrap_or_default();
+    let message = format!("NodeClaim {claim} does not exist, so this node is being removed{why}");
+    ctx.events
+        .warning(Subject::node(node), "OrphanedMachine", message);
+}
+
+/// Takes a step of the drain, and tells what it still waits for. If the step is refused, it is
+/// enough that no workload is left.
+async fn drain_step(
+    ctx: &Context,
+    node: &Node,
+    draining: &mut Draining,
+) -> anyhow::Result<Option<Cause>> {
     let step = async {
         drain::cordon(ctx, node).await?;
         draining.step(ctx, node, Reason::Deleted, None).await
     };
     let waiting = step.await;
-    let drained = match waiting.or_else(|error| write::refusal(&error).map(Some).ok_or(error))? {
+    let waiting = match waiting.or_else(|error| write::refusal(&error).map(Some).ok_or(error))? {
         Some(cause) if cause.reason == Reason::WriteRefused => {
             ctx.events
-                .warning(Subject::node(node), cause.reason.as_str(), cause.message);
-            !has_workload(&drain::live_pods(ctx, node).await?, Timestamp::now())
+                .warning(Subject::node(node), cause.reason.as_str(), &cause.message);
+            has_workload(&drain::live_pods(ctx, node).await?, Timestamp::now()).then_some(cause)
         }
-        waiting => waiting.is_none(),
+        waiting => waiting,
     };
-    Ok(drained && drain::volumes(ctx, node).is_none())
+    Ok(waiting.or_else(|| drain::volumes(ctx, node)))
 }
 
 async fn adopt(

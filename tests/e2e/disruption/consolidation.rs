@@ -1,6 +1,7 @@
 //! What is consolidated, what stays, and the reasons given for both.
 
 use super::*;
+use crate::runbooks::runbook;
 
 #[tokio::test]
 async fn each_node_that_stays_says_why_and_one_that_went_has_a_record() -> Result<()> {
@@ -91,6 +92,10 @@ async fn each_node_that_stays_says_why_and_one_that_went_has_a_record() -> Resul
         .await?;
     }
     bed.await_claims(5).await?;
+    runbook("WindlassChurn")
+        .about("spare")
+        .shows(&bed, &["Removed spare Underutilized 1", "default/idle"])
+        .await?;
     let record = explain(&bed, &idle).await?;
     assert!(
         record.contains("default/idle-") && record.contains("0.2510") && record.contains("0.1390"),

@@ -34,18 +34,17 @@ fn expected(kind: FaultKind) -> [&'static str; 3] {
         NeverRegisters | NeverFinishes => all("RegistrationTimeout"),
         NeverReady | StartupTaintStays => all("InitializationTimeout"),
         ComputeThrottled | Throttle | ArmThrottle => all("Throttled"),
-        EntryError | ServerError | GatewayError | LoseRequest | Hang | Conflict => {
+        EntryError | ServerError | GatewayError | LoseRequest | Hang => {
             all("AzureUnavailable")
         }
-        Slow => all("AwaitingAzure"),
+        Slow | Conflict => all("AwaitingAzure"),
         Denied => all("PermissionDenied"),
         BadCredential => all("CredentialRejected"),
         TurnsNotReady => ["", "NodeNotReady", "NodeNotReady"],
         DeleteFails => ["", "AzureUnavailable", "AzureUnavailable"],
-        SpotAdvisory => ["", "Drifted", ""],
         PricesUnreachable => ["", "", "AzureUnavailable"],
         // The pod gets its node all the same.
-        LowMemory | ErrorAfterWrite | LoseReply | HangAfterWrite | ExpiredToken => all(""),
+        SpotAdvisory | LowMemory | ErrorAfterWrite | LoseReply | HangAfterWrite | ExpiredToken => all(""),
     }
 }
 
@@ -133,7 +132,13 @@ async fn check(bed: &Testbed, name: &str, kind: FaultKind) -> Result<()> {
         "" => said.text("/summary").starts_with("is up") && said["runbook"].is_null(),
         reason => said["reason"] == reason,
     };
-    ensure!(is_right, "{kind}: {said:#}");
+    // These two have no reason of their own.
+    let words = match kind {
+        FaultKind::Conflict => "OperationNotAllowed",
+        FaultKind::SpotAdvisory => "SpotAdvisory",
+        _ => "",
+    };
+    ensure!(is_right && said.to_string().contains(words), "{kind}: {said:#}");
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use windlass_sim::manifests::pool;
 use windlass_sim::{Object, Scenario, Testbed, tools, wait};
 
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 const CRD: &str = "nodepools.karpenter.sh";
 const OPTIONAL: &str = "dashboards.enabled=true,networkPolicy.enabled=true";
@@ -255,6 +256,9 @@ async fn the_chart_installs_upgrades_its_crds_and_leaves_them_behind() -> Result
     // The pods exist only if Pod Security admitted them.
     let identified = |pod: &Value| pod.label("azure.workload.identity/use") == "true";
     bed.kube.await_count("pods", 2, identified).await?;
+    runbook("WindlassDown")
+        .shows(&bed, &["0/1 Pending"])
+        .await?;
     let board = bed
         .kube
         .get("configmaps", "windlass/windlass-dashboard-azure")

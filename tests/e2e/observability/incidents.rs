@@ -13,6 +13,7 @@ use windlass_sim::{Daemon, Object, Scenario, Testbed, tools, wait};
 
 use super::{boards, json, run};
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 /// The rules' minutes pass in seconds.
 const SPEED: &str = "60";
@@ -96,18 +97,18 @@ impl Watched<'_> {
     /// The alert fires, and `explain` gives the reason, these words and that alert's own runbook.
     async fn leads_to(&self, alert: &str, app: &str, reason: &str, words: &str) -> Result<Value> {
         self.await_alert(alert).await?;
-        let runbook = format!(
+        let page = format!(
             "docs/runbooks/{}.md",
             alert.split('/').next().unwrap_or_default()
         );
-        ensure!(std::fs::read_to_string(tools::repository().join(&runbook))?.contains(reason));
+        ensure!(std::fs::read_to_string(tools::repository().join(&page))?.contains(reason));
         let pods = self.bed.kube.select("pods", &format!("app={app}")).await?;
         wait::until(&format!("explain to say {reason}"), async || {
             // While a pool launches one probe at a time, only one pod waits for a claim.
             let mut last = Value::Null;
             for pod in &pods {
                 (last, _) = json(self.bed, &["explain", &format!("pod/{}", pod.name())]).await?;
-                let right = last["reason"] == reason && last["runbook"] == runbook;
+                let right = last["reason"] == reason && last["runbook"] == page;
                 if right && last.text("/message").contains(words) {
                     return Ok(last);
                 }
@@ -182,19 +183,37 @@ impl Watched<'_> {
             .azure
             .add_fault(Fault::new(FaultKind::NeverRegisters).size("Standard_D2as_v5"));
         self.demand("stalled", "Standard_D2as_v5", 3).await?;
+        runbook("WindlassBootsOverdue")
+            .shows(self.bed, &["stalled-", "NodeNotFound"])
+            .await?;
         let alert = "WindlassNodesNotJoining/RegistrationTimeout";
-        let said = self.leads_to(alert, "stalled", "NodeNotFound", "").await?;
+        let said = self
+            .leads_to(alert, "stalled", "RegistrationTimeout", "")
+            .await?;
         ensure!(
             said["traceId"].is_string() && said["machine"].is_string(),
             "{said:#}"
         );
+        for page in [
+            runbook("WindlassNodesNotJoining"),
+            runbook("WindlassPoolBackingOff"),
+            runbook("WindlassProvisioningBudgetBurn"),
+            runbook("WindlassProvisioningStuck"),
+        ] {
+            page.about("stalled")
+                .shows(self.bed, &["stalled", "RegistrationTimeout"])
+                .await?;
+        }
         self.await_alert("WindlassProvisioningStuck/NodeNotFound")
             .await?;
         self.await_alert("WindlassPoolBackingOff").await?;
         self.await_alert("WindlassProvisioningBudgetBurn").await?;
         // The pool probes with one machine, so the other pods' nodes are judged once it recovers.
         self.recover("stalled", 3).await?;
-        self.await_alert("WindlassNodeReadyBudgetBurn").await
+        self.await_alert("WindlassNodeReadyBudgetBurn").await?;
+        let phases = runbook("WindlassNodeReadyBudgetBurn").first_command()?;
+        let slowest = format!("count(topk(1, {phases}) and on (phase) {{phase='pod_pending'}})");
+        self.await_value(&slowest, 1).await
     }
 
     /// The pool's one size cannot be had, until the runbook's first step allows another.
@@ -210,12 +229,12 @@ impl Watched<'_> {
         self.demand(app, size, 1).await?;
         let (_, reason) = alert.split_once('/').context("the alert has no reason")?;
         self.leads_to(alert, app, reason, words).await?;
-        let (status, _) = run(self.bed, &["status"]).await?;
-        ensure!(
-            status.contains(&format!("Pods waiting with {reason}: 1"))
-                && status.contains("RETRY IN"),
-            "{status}"
-        );
+        let page = match fault {
+            FaultKind::Quota => runbook("WindlassQuotaExhausted"),
+            _ => runbook("WindlassStockOut"),
+        };
+        let waiting = format!("Pods waiting with {reason}: 1");
+        page.shows(self.bed, &[&waiting, "RETRY IN"]).await?;
         self.bed
             .kube
             .patch("nodepools", app, sizes(&[size, USUAL_SIZE]))
@@ -231,6 +250,9 @@ impl Watched<'_> {
         self.demand("throttled", USUAL_SIZE, 1).await?;
         self.leads_to("WindlassAzureThrottling", "throttled", "Throttled", "")
             .await?;
+        runbook("WindlassAzureThrottling")
+            .shows(self.bed, &["Pods waiting with Throttled"])
+            .await?;
         self.recover("throttled", 1).await
     }
 
@@ -245,11 +267,9 @@ impl Watched<'_> {
         let alert = "WindlassCredentialsFailing/CredentialRejected";
         self.leads_to(alert, "refused", "CredentialRejected", "AADSTS")
             .await?;
-        let (report, healthy) = run(self.bed, &["doctor"]).await?;
-        ensure!(
-            !healthy && report.contains("FAIL  credentials") && report.contains("AADSTS"),
-            "{report}"
-        );
+        runbook("WindlassCredentialsFailing")
+            .shows(self.bed, &["FAIL credentials", "AADSTS"])
+            .await?;
         self.recover("refused", 1).await
     }
 

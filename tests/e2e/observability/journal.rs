@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use windlass_sim::azure::{Fault, FaultKind};
+use windlass_sim::harness::ApiFault;
 use windlass_sim::manifests::{class, deployment, on_demand, pdb, pool};
 use windlass_sim::{Object, Scenario, Testbed, wait};
 
@@ -90,6 +91,8 @@ async fn nodes_that_have_gone_and_moves_of_an_earlier_release_are_explained_afte
         ),
         ("deleted", json!({}), "Deleted", "user"),
     ];
+    // Until all four have gone, no write of the journal gets an answer.
+    let outage = bed.add_api_fault(ApiFault::hang().body("windlass-journal"));
     let mut nodes = Vec::new();
     for (name, template, ..) in &cases {
         demand(&bed, name, 1, template.clone(), json!({})).await?;
@@ -104,6 +107,8 @@ async fn nodes_that_have_gone_and_moves_of_an_earlier_release_are_explained_afte
         bed.kube.await_gone("nodes", node).await?;
     }
     bed.kube.patch("nodepools", "expired", never).await?;
+    outage.await_hit().await?;
+    outage.remove();
     wait::until("the journal to have all four", async || {
         let (history, _) = json(&bed, &["history"]).await?;
         let entries = history.items("/entries");
@@ -159,7 +164,7 @@ async fn a_sold_out_zone_is_every_spread_pods_cause_and_a_fallback_is_named() ->
     bed.azure
         .add_fault(Fault::new(FaultKind::AllocationFailed).size("Standard_D2as_v5"));
 
-    let spread = json!({"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "web"}}});
+    let spread = json!({"maxSkew": 1, "minDomains": 3, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "web"}}});
     demand(
         &bed,
         "web",

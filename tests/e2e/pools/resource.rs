@@ -9,6 +9,7 @@ use windlass_sim::{Object, Scenario, Testbed, tools, wait};
 
 use super::{D2, D4, agent_pool, command, vms, without_machines};
 use crate::WINDLASS;
+use crate::runbooks::runbook;
 
 async fn only_agent_pools(scenario: Scenario) -> Result<Testbed> {
     let mut crds = std::process::Command::new(WINDLASS);
@@ -248,6 +249,10 @@ async fn agent_pools_run_alone_from_admission_to_deletion() -> Result<()> {
     }
     ensure!(bed.azure.pool_json("other/away").is_some() && bed.azure.pool_json("away").is_none());
     ensure!(bed.kube.await_event("NotAdopted").await?["type"] == "Warning");
+    runbook("WindlassAgentPoolNotReady")
+        .about("twin")
+        .shows(&bed, &["AlreadyClaimed"])
+        .await?;
     let explained = command(&bed, &["explain", "agentpool/theirs"]).await?;
     ensure!(
         explained.contains("NotAdopted") && explained.contains("spec.adopt"),

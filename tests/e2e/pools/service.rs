@@ -13,7 +13,7 @@ use windlass_sim::{Object, Scenario, Testbed, tools, wait};
 use super::client::*;
 use super::template::template_is_true;
 use super::{D2, D4, Endpoint, agent_pool, command, mixed, vms};
-use crate::{WINDLASS, observability::boards};
+use crate::{WINDLASS, observability::boards, runbooks::runbook};
 
 const SMALL: &str = "mix/Standard_D2s_v5";
 const GPU: &str = "Standard_NC4as_T4_v3";
@@ -188,6 +188,10 @@ async fn the_service_scales_groups_over_mutual_tls() -> Result<()> {
     ensure!(await_nodes(&bed, &mut client, SMALL, 1).await?[0]["spec"] == nodes[1]["spec"]);
 
     // Field case 4: the missing pool held nothing back, and its trouble shows.
+    runbook("WindlassNodeGroupNotOffered")
+        .about("gone")
+        .shows(&bed, &["the pool does not exist"])
+        .await?;
     let (status, explained) = (
         command(&bed, &["status"]).await?,
         command(&bed, &["explain", "nodegroup/gone"]).await?,
@@ -277,6 +281,14 @@ async fn the_service_runs_alone_and_a_new_leader_keeps_its_promises() -> Result<
         .map(|lease| lease.text("/metadata/name"))
         .filter(|name| !name.starts_with("apiserver"));
     ensure!(ours.eq(["windlass-autoscaler"]));
+
+    bed.azure
+        .add_fault(Fault::new(FaultKind::Denied).operation(Operation::PutPool));
+    successor.node_group_increase_size(resize("set", 1)).await?;
+    runbook("WindlassNodeGroupStuck")
+        .about("set")
+        .shows(&bed, &["PermissionDenied", "have been waiting"])
+        .await?;
     bed.audit().await
 }
 

@@ -1,6 +1,7 @@
 //! Benchmarks of the real binary. Use release builds on an idle machine.
 
 mod burst;
+mod commands;
 mod fleet;
 mod karpenter;
 mod meter;

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Output;
+use super::commands::CommandTimes;
 use crate::azure::Step;
 use crate::harness::Binary;
 use crate::manifests::{class, deployment, pdb, pool};
@@ -42,6 +43,8 @@ struct Figures {
     azure_calls: usize,
     azure_writes: usize,
     throttled: usize,
+    /// With the whole roll in the journal.
+    commands: CommandTimes,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -129,6 +132,7 @@ pub async fn run(args: Args) -> Result<()> {
             .filter(|call| call.operation.is_write())
             .count(),
         throttled: calls.iter().filter(|call| call.status == 429).count(),
+        commands: CommandTimes::measure(&bed).await?,
     };
     match args.output {
         Output::Json => println!("{}", serde_json::to_string_pretty(&figures)?),
@@ -140,6 +144,7 @@ pub async fn run(args: Args) -> Result<()> {
                 azure_calls,
                 azure_writes,
                 throttled,
+                commands,
                 ..
             } = figures;
             println!("Image roll of {nodes} nodes, 10% at a time (simulated Azure)");
@@ -149,6 +154,7 @@ pub async fn run(args: Args) -> Result<()> {
             println!(
                 "  Azure calls       {azure_calls}\n  of those, writes  {azure_writes}\n  429s              {throttled}"
             );
+            println!("\n{}", commands.table(nodes));
         }
     }
     bed.audit().await

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, interval, sleep};
 
+use super::commands::CommandTimes;
 use super::meter::{Usage, attended, verdict};
 use super::{Output, await_fleet, weighty};
 use crate::harness::Binary;
@@ -65,6 +66,7 @@ struct Figures {
     restarted: Usage,
     karpenter_metrics_rest_cpu_percent: f64,
     karpenter_metrics_peak_mib: f64,
+    commands: CommandTimes,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -86,6 +88,9 @@ pub async fn run(args: Args) -> Result<()> {
          {rest_cpu_percent:.1}% of a core at rest, {turnover_cpu_percent:.1}% with turnover",
         last.peak_mib, built.cpu_seconds
     ));
+
+    let commands = attended(&daemon, CommandTimes::measure(&bed)).await?;
+    cluster.begin(&format!("commands:\n{}", commands.table(nodes)));
 
     cluster.begin("restart, with Karpenter's metrics");
     daemon.terminate().await?;
@@ -117,6 +122,7 @@ pub async fn run(args: Args) -> Result<()> {
         restarted,
         karpenter_metrics_rest_cpu_percent,
         karpenter_metrics_peak_mib,
+        commands,
     };
     match args.output {
         Output::Table => println!("{}", figures.table()),
@@ -284,6 +290,7 @@ impl Figures {
             table.add_row([name.into(), format!("{figure:.1}"), verdict(figure, limit)]);
         }
         let Self { nodes, pods, pod_bytes, .. } = self;
-        format!("Simulated Azure: {nodes} nodes, and {pods} pods of {pod_bytes} bytes\n\n{table}")
+        let commands = self.commands.table(*nodes);
+        format!("Simulated Azure: {nodes} nodes, and {pods} pods of {pod_bytes} bytes\n\n{table}\n\n{commands}")
     }
 }

@@ -74,6 +74,7 @@ async fn show(bed: &Testbed, args: &Args) -> Result<()> {
     })
     .await?;
     let bought = bed.azure.machines();
+    let cost = report(bed, &["cost"]).await?;
 
     println!("\nScaling to 0");
     bed.kube.scale("deployments", "web", 0).await?;
@@ -91,6 +92,8 @@ async fn show(bed: &Testbed, args: &Args) -> Result<()> {
         findings,
     };
     println!("\n{summary}");
+    println!("{}", report(bed, &["history", "--limit", "3"]).await?);
+    println!("And the bill, while the {replicas} pods ran:\n\n{cost}");
     ensure!(
         summary.findings.is_empty(),
         "the auditor finds:\n{}",
@@ -104,6 +107,12 @@ async fn show(bed: &Testbed, args: &Args) -> Result<()> {
         return Ok(());
     };
     keep(bed, &mut daemon, &prometheus).await
+}
+
+/// A command of windlass's, as a terminal would show it.
+async fn report(bed: &Testbed, args: &[&str]) -> Result<String> {
+    let text = crate::tools::output(bed.windlass(args)).await?;
+    Ok(format!("$ windlass {}\n{text}", args.join(" ")))
 }
 
 async fn prometheus(bed: &Testbed, daemon: &Daemon) -> Result<Prometheus> {
