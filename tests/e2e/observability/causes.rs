@@ -34,9 +34,7 @@ fn expected(kind: FaultKind) -> [&'static str; 3] {
         NeverRegisters | NeverFinishes => all("RegistrationTimeout"),
         NeverReady | StartupTaintStays => all("InitializationTimeout"),
         ComputeThrottled | Throttle | ArmThrottle => all("Throttled"),
-        EntryError | ServerError | GatewayError | LoseRequest | Hang => {
-            all("AzureUnavailable")
-        }
+        EntryError | ServerError | GatewayError | LoseRequest | Hang => all("AzureUnavailable"),
         Slow | Conflict => all("AwaitingAzure"),
         Denied => all("PermissionDenied"),
         BadCredential => all("CredentialRejected"),
@@ -44,7 +42,9 @@ fn expected(kind: FaultKind) -> [&'static str; 3] {
         DeleteFails => ["", "AzureUnavailable", "AzureUnavailable"],
         PricesUnreachable => ["", "", "AzureUnavailable"],
         // The pod gets its node all the same.
-        SpotAdvisory | LowMemory | ErrorAfterWrite | LoseReply | HangAfterWrite | ExpiredToken => all(""),
+        SpotAdvisory | LowMemory | ErrorAfterWrite | LoseReply | HangAfterWrite | ExpiredToken => {
+            all("")
+        }
     }
 }
 
@@ -138,7 +138,10 @@ async fn check(bed: &Testbed, name: &str, kind: FaultKind) -> Result<()> {
         FaultKind::SpotAdvisory => "SpotAdvisory",
         _ => "",
     };
-    ensure!(is_right && said.to_string().contains(words), "{kind}: {said:#}");
+    ensure!(
+        is_right && said.to_string().contains(words),
+        "{kind}: {said:#}"
+    );
     Ok(())
 }
 

@@ -134,6 +134,8 @@ impl Watched<'_> {
             .alerts_so_far("ALERTS{alertname!='WindlassDown'}")
             .await?;
         ever.extend(self.alerts_so_far("ALERTS{alertstate='firing'}").await?);
+        // At this speed a healthy boot on a busy machine is overdue; `alerts/tests.yaml` has that case.
+        ever.remove("WindlassBootsOverdue");
         ensure!(ever.is_empty(), "a healthy run raised {ever:?}");
 
         let (status, _) = json(self.bed, &["status"]).await?;

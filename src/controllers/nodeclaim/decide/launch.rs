@@ -175,7 +175,9 @@ impl Draft<'_> {
             ),
         };
         let began = self.record.prepared.unwrap_or_default();
-        let usual = cause.reason == Reason::AwaitingAzure && seen.machine.error.is_none() && self.now < after(began, USUAL_WAIT);
+        let usual = cause.reason == Reason::AwaitingAzure
+            && seen.machine.error.is_none()
+            && self.now < after(began, USUAL_WAIT);
         if !usual && self.refusal(WriteKind::ClaimMetadata).is_none() {
             self.set_waiting(LAUNCHED, &cause);
         }
