@@ -55,11 +55,10 @@ impl Fallback {
         let dearer = ratio.filter(|ratio| ratio.is_finite() && *ratio >= 1.05);
         let dearer = dearer.map(|ratio| format!(", at {ratio:.1} times the price"));
         format!(
-            "in place of {}{}, because {} ({})",
+            "in place of {}{}, because {}",
             self.wanted,
             dearer.unwrap_or_default(),
-            self.cause.message,
-            self.cause.reason
+            self.cause.message
         )
     }
 }

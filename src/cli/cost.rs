@@ -213,10 +213,12 @@ fn percent(part: f64, whole: f64) -> String {
 
 impl fmt::Display for CostReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let has_wholes = self.rows.iter().any(|row| row.whole.is_some());
         let total = Row {
             name: "In all".into(),
             pods: Some(self.rows.iter().filter_map(|row| row.pods).sum()),
             price_per_hour: self.price_per_hour,
+            whole: has_wholes.then(|| self.rows.iter().filter_map(|row| row.whole).sum()),
             ..Row::default()
         };
         let rows = self.rows.iter().chain([&total]).map(|row| {
@@ -237,7 +239,6 @@ impl fmt::Display for CostReport {
                     .unwrap_or_default(),
             ]
         });
-        let has_wholes = self.rows.iter().any(|row| row.whole.is_some());
         let [whole, idle] = if has_wholes {
             ["WHOLE $/H", " IDLE"]
         } else {
@@ -263,6 +264,12 @@ impl fmt::Display for CostReport {
         match self.unpriced_claims {
             0 => writeln!(f, ".")?,
             count => writeln!(f, ". Claims with no price yet: {count}.")?,
+        }
+        if has_wholes {
+            writeln!(
+                f,
+                "$/HOUR is what the workloads there request; WHOLE adds daemons, headroom and idle."
+            )?;
         }
         let Unused { nodes, cost } = self.unused_last_day;
         writeln!(

@@ -7,6 +7,7 @@ mod diff;
 mod doctor;
 mod explain;
 mod history;
+mod liveness;
 mod migrate;
 mod orders;
 mod output;

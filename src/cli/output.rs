@@ -1,6 +1,7 @@
 //! How reports are printed.
 
 use std::fmt::Display;
+use std::io::Write;
 use std::time::Duration;
 
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, Width, presets};
@@ -35,6 +36,15 @@ impl Output {
             Format::Text => itertools::join(report.to_string().split('\n').map(text::line), "\n"),
         })
     }
+}
+
+/// Casts doubt on a report, on standard error.
+pub fn warn(doubt: String) {
+    _ = writeln!(
+        std::io::stderr(),
+        "{}",
+        paragraph(format_args!("warning: {doubt}"))
+    );
 }
 
 /// Aligned columns under a header, in the manner of `kubectl get`.

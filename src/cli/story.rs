@@ -57,7 +57,11 @@ pub fn purpose(life: &NodeLife) -> String {
 /// Such as `Standard_D2s_v5, spot, zone westus2-1`, of as much as is known.
 pub fn offering(life: &NodeLife) -> String {
     let zone = Some(&life.zone).filter(|zone| !zone.is_empty());
-    let zone = zone.map(|zone| format!("zone {zone}")).unwrap_or_default();
+    let zone = match zone.map(String::as_str) {
+        Some("0") => "regional".into(),
+        Some(zone) => format!("zone {zone}"),
+        None => String::new(),
+    };
     let parts = [&life.size, &life.capacity_type, &zone];
     parts.iter().filter(|part| !part.is_empty()).join(", ")
 }

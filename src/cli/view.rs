@@ -11,6 +11,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use kube::api::{Api, ListParams};
 use kube::{Client, Config, ResourceExt};
 
+use super::liveness::LeaseArgs;
+use super::output::warn;
 use super::pools::{AgentPoolsView, optional};
 use crate::agentpool::autoscaler;
 use crate::api::{NodeClaim, NodePool, labels, setting};
@@ -33,6 +35,8 @@ pub struct ClusterArgs {
     /// How long to wait for the cluster
     #[arg(long, default_value = "60s", value_parser = setting::period)]
     pub timeout: Duration,
+    #[command(flatten)]
+    lease: LeaseArgs,
     /// Whether to read every workload and Service too.
     #[arg(skip)]
     pub with_workloads: bool,
@@ -131,8 +135,10 @@ impl ClusterArgs {
             let listed = Api::<Event>::all(client.clone()).list(&ours).await;
             Ok(listed.context("listing events")?.items)
         };
-        let joined: anyhow::Result<_> = tokio::try_join!(of_machines, events);
-        let ((snapshot, (stored, pending, mut journal)), events) = joined?;
+        let leader = async { Ok(self.lease.warning(&client).await.filter(|_| machines)) };
+        let joined: anyhow::Result<_> = tokio::try_join!(of_machines, events, leader);
+        let ((snapshot, (stored, pending, mut journal)), events, no_leader) = joined?;
+        no_leader.into_iter().for_each(warn);
         let live: HashSet<_> = snapshot.claims.iter().map(|it| it.name_any()).collect();
         journal.add_moves(stored.disruption.reports(), |claim| live.contains(claim));
         // Event times have whole seconds; the order of writes settles the rest.
@@ -190,7 +196,18 @@ impl ClusterArgs {
         let Some(namespace) = self.daemon_namespace(client).await? else {
             return Ok(Default::default());
         };
-        let api = Api::namespaced(client.clone(), &namespace);
+        let api = Api::<ConfigMap>::namespaced(client.clone(), &namespace);
+        if self.system_namespace.is_some()
+            && api
+                .get_metadata_opt(CONFIG_MAP)
+                .await
+                .is_ok_and(|it| it.is_none())
+        {
+            warn(format!(
+                "windlass has stored nothing in namespace {namespace}. If it runs in another, \
+                 this lacks its prices, pauses and journal; check --system-namespace"
+            ));
+        }
         let past = async {
             match self.with_journal {
                 true => Journal::fetch(&api).await,

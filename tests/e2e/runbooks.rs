@@ -102,7 +102,7 @@ async fn first_commands_show_what_blocks_a_leader_a_pod_a_roll_a_drain_or_a_read
     let lease = json!({
         "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
         "metadata": {"name": "karpenter-leader-election", "namespace": "kube-system"},
-        "spec": {"holderIdentity": "karpenter-0", "leaseDurationSeconds": 3600},
+        "spec": {"holderIdentity": "karpenter-0", "leaseDurationSeconds": 15, "renewTime": "2026-01-01T00:00:00.000000Z"},
     });
     bed.apply([
         lease,
@@ -116,6 +116,14 @@ async fn first_commands_show_what_blocks_a_leader_a_pod_a_roll_a_drain_or_a_read
     let launch = bed.daemon().brisk().env("MACHINE_LIST_INTERVAL", "1s");
     let daemon = launch.start().await?;
     (runbook("WindlassNoLeader").shows(&bed, &["holderIdentity: karpenter-0"])).await?;
+    let status = bed.windlass(&["status", "--system-namespace", "default"]);
+    let status = tokio::process::Command::from(status).output().await?;
+    let warnings = String::from_utf8(status.stderr)?;
+    ensure!(
+        warnings.contains("no replica has led since 2026-01-01")
+            && warnings.contains("stored nothing in namespace default"),
+        "{warnings}"
+    );
     (runbook("WindlassPodsUnschedulable").shows(&bed, &["default/huge-", "900"])).await?;
     bed.kube.delete("deployments", "huge").await?;
 

@@ -9,5 +9,5 @@ mod tests;
 
 pub use self::claim::{of_claim, of_node};
 pub use self::diagnosis::Diagnosis;
-pub use self::pod::{WaitingPod, waiting_pods};
+pub use self::pod::{NOT_PLANNED, WaitingPod, waiting_pods};
 pub use self::pool::{of_pools, unmet_conditions};

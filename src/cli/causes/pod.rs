@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::claim::of_claim;
@@ -13,7 +13,13 @@ use crate::api::conditions::INITIALIZED;
 use crate::cli::view::ClusterView;
 use crate::controllers::journal::{Outlook, follow_workloads};
 use crate::model::Pod;
+use crate::model::requirements::Requirements;
 use crate::scheduling::{digest, planned_for};
+
+/// The reason of a pod for which no leader has decided anything.
+pub const NOT_PLANNED: &str = "NotPlanned";
+/// A leader that works plans for a pod well within this time.
+const PLANNED_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 
 pub struct WaitingPod<'a> {
     pub pod: &'a Pod,
@@ -47,12 +53,28 @@ pub fn waiting_pods(view: &ClusterView) -> Vec<WaitingPod<'_>> {
             let known = of_claims.entry(claim.name_any());
             known.or_insert_with(|| of_claim(view, claim)).clone()
         });
-        let cause = outlook.cause.as_deref().map(Diagnosis::of).or(of_claim);
+        let since = pod.unschedulable_since.or(pod.created).unwrap_or(view.now);
+        let is_neglected = outlook == Outlook::default()
+            && view.now.duration_since(since) >= PLANNED_WITHIN
+            && !(pod.shape.node_terms.iter()).all(Requirements::excludes_pools);
+        let neglect = is_neglected.then(|| Diagnosis {
+            reason: NOT_PLANNED.into(),
+            message:
+                "windlass has not planned for it; `windlass doctor` says whether a replica leads"
+                    .into(),
+            is_fault: true,
+        });
+        let cause = outlook
+            .cause
+            .as_deref()
+            .map(Diagnosis::of)
+            .or(of_claim)
+            .or(neglect);
         let node = claim.and_then(|claim| claim.node_name()).map(String::from);
         let pool = claim.and_then(|claim| claim.pool()).map(String::from);
         WaitingPod {
             pod,
-            since: pod.unschedulable_since.or(pod.created).unwrap_or(view.now),
+            since,
             claim,
             node: node.or(outlook.node).filter(|_| cause.is_none()),
             pool: pool.or_else(|| outlook.cause?.pool.clone()),

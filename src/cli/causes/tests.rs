@@ -127,3 +127,36 @@ fn a_claim_says_which_offering_it_stands_in_for_and_how_much_dearer_it_is() {
         assert_eq!(bought_for.fallback.map(|it| ratio(it.wanted_price)), times);
     }
 }
+
+#[test]
+fn a_pod_that_no_leader_plans_for_is_a_fault_after_half_a_minute() {
+    let world = World::new([pool("a", json!({})), deployment("web", 1, "1", json!({}))]);
+    for (seconds, reason) in [(5, None), (30, Some(NOT_PLANNED))] {
+        let mut view = view(&world);
+        view.now = waiting_pods(&view)[0].since + SignedDuration::from_secs(seconds);
+        let cause = waiting_pods(&view).remove(0).cause;
+        assert_eq!(cause.map(|it| it.reason).as_deref(), reason);
+    }
+}
+
+#[test]
+fn a_pod_that_names_its_pool_hears_of_no_other() {
+    let on_b = json!({"template": {"spec": {"nodeSelector": {"karpenter.sh/nodepool": "b"}}}});
+    let pools = || ["a", "b", "c"].map(|name| pool(name, json!({})));
+    for (spec, start, pool) in [
+        (on_b, "pool b: cpu 900", Some("b")),
+        (json!({}), "each of the pools a, b, c: cpu 900", None),
+    ] {
+        let world = World::new(
+            pools()
+                .into_iter()
+                .chain([deployment("web", 1, "900", spec)]),
+        );
+        let cause = world.plan().unschedulable.remove(0).cause;
+        assert!(
+            cause.message.starts_with(start) && !cause.message.contains(';'),
+            "{cause:?}"
+        );
+        assert_eq!(cause.pool.as_deref(), pool);
+    }
+}

@@ -207,6 +207,9 @@ fn gone(view: &ClusterView, life: &NodeLife, out: &mut Explanation) {
         Some(_) if life.lost_its_claim() => format!("lost its NodeClaim {ago} ago."),
         _ => format!("is gone: its removal began {ago} ago{lived}."),
     };
+    if life.node.is_none() {
+        out.summary += " It never had a Node.";
+    }
     out.removed_by = Some(remover);
     if !life.hosted.is_empty() {
         out.details

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::explanation::{Explanation, TimelineEntry, WaitPart};
 use super::node;
-use crate::cli::causes::{WaitingPod, waiting_pods};
+use crate::cli::causes::{NOT_PLANNED, WaitingPod, waiting_pods};
 use crate::cli::output::span;
 use crate::cli::story;
 use crate::cli::view::ClusterView;
@@ -140,7 +140,9 @@ fn outlook(view: &ClusterView, waiting: &WaitingPod, out: &mut Explanation) -> S
             "The NodeClaim that it waits for {}",
             node::progress(claim, view.now)
         ),
-        (.., Some(_)) => "No node can be launched for it now.".into(),
+        (.., Some(cause)) if cause.reason != NOT_PLANNED => {
+            "No node can be launched for it now.".into()
+        }
         _ if opts_out => {
             "It asks for a node outside every NodePool, so windlass launches none.".into()
         }

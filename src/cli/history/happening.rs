@@ -6,6 +6,8 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::api::Reason;
+use crate::cli::causes::NOT_PLANNED;
 use crate::cli::output::span;
 use crate::cli::story;
 use crate::cli::view::ClusterView;
@@ -26,7 +28,7 @@ pub(super) enum What {
 
 impl What {
     pub fn changes_the_bill(self) -> bool {
-        matches!(self, Self::Bought | Self::Removed)
+        matches!(self, Self::Bought | Self::Cancelled | Self::Removed)
     }
 }
 
@@ -36,6 +38,8 @@ pub(super) struct Happening {
     pub time: Timestamp,
     pub what: What,
     pub reason: String,
+    /// Azure's error code.
+    pub code: Option<String>,
     pub message: String,
     pub pool: Option<String>,
     pub node_claim: Option<String>,
@@ -63,15 +67,12 @@ pub(super) fn happenings(view: &ClusterView) -> Vec<Happening> {
         .filter(|life| !recorded.contains(&life.uid))
         .collect_vec();
     let lives = || journal.lives.iter().chain(&live);
-    let pools: HashMap<_, _> = lives().map(|life| (&life.claim, &life.pool)).collect();
+    let claims: HashMap<_, _> = lives().map(|life| (&life.claim, life)).collect();
 
     let open = (view.pending.values()).filter(|wait| wait.is_long(view.now));
     let open = open.sorted_by_key(|wait| &wait.pod);
-    let waits = journal.waits.iter().chain(open).map(|wait| {
-        let mut steps = wait.steps.iter().rev();
-        let pool = steps.find_map(|step| pools.get(step.outlook.claim.as_ref()?));
-        waited(wait, pool.copied(), view.now)
-    });
+    let waits = journal.waits.iter().chain(open);
+    let waits = waits.map(|wait| waited(wait, &claims, view.now));
     let all = lives()
         .flat_map(|life| [bought(life), ended(life)])
         .flatten();
@@ -98,9 +99,13 @@ fn seconds(from: Timestamp, to: Timestamp) -> f64 {
     to.duration_since(from).as_secs_f64().max(0.0)
 }
 
+fn had_machine(life: &NodeLife) -> bool {
+    life.node.is_some() || life.record.accepted.is_some()
+}
+
 fn bought(life: &NodeLife) -> Option<Happening> {
     let record = &life.record;
-    if record.failure.is_some() || (life.node.is_none() && life.ending().is_some()) {
+    if record.failure.is_some() || (life.ending().is_some() && !had_machine(life)) {
         return None;
     }
     let time = record.prepared.or(life.created)?;
@@ -130,6 +135,7 @@ fn ended(life: &NodeLife) -> Option<Happening> {
     let mut row = Happening {
         time,
         reason: cause.reason.to_string(),
+        code: cause.code.clone(),
         message: story::ending(life, &cause, remover),
         ..about(life)
     };
@@ -144,6 +150,10 @@ fn ended(life: &NodeLife) -> Option<Happening> {
     } else {
         What::Cancelled
     };
+    row.price_per_hour.take_if(|_| !had_machine(life));
+    if let Some(accepted) = life.record.accepted.filter(|_| life.node.is_none()) {
+        row.message += &format!(". Its machine had no Node after {}", span(accepted, time));
+    }
     row.removed_by = Some(remover);
     row.seconds = life.gone.map(|gone| seconds(time, gone));
     row.trace_id.clone_from(&life.removal_trace_id);
@@ -165,24 +175,51 @@ fn ended(life: &NodeLife) -> Option<Happening> {
     Some(row)
 }
 
-fn waited(wait: &PodWait, pool: Option<&String>, now: Timestamp) -> Happening {
+/// For a wait in which nothing is known to have failed: what its longest part was spent on.
+fn slowest_part(
+    wait: &PodWait,
+    claims: &HashMap<&String, &NodeLife>,
+    now: Timestamp,
+) -> (String, String) {
+    let parts = wait.intervals(now).into_iter().enumerate();
+    let longest = parts.max_by_key(|(_, (step, end))| end.duration_since(step.at));
+    let Some((at, (step, _))) = longest else {
+        return Default::default();
+    };
+    let claim = step.outlook.claim.as_ref();
+    let told = story::step(&step, at == 0);
+    match (claim, claim.and_then(|claim| claims.get(claim))) {
+        (_, Some(life)) if life.node.is_none() => (
+            Reason::NodeNotFound.to_string(),
+            format!("{told}, which had no Node"),
+        ),
+        (Some(_), _) => ("SlowLaunch".into(), told),
+        _ if step.outlook.node.is_some() => (Reason::PodNotBinding.to_string(), told),
+        _ => (NOT_PLANNED.into(), told),
+    }
+}
+
+fn waited(wait: &PodWait, claims: &HashMap<&String, &NodeLife>, now: Timestamp) -> Happening {
     let (cause, end) = (wait.main_cause(now), wait.ended.unwrap_or(now));
     let outcome = match (&wait.ended, &wait.node) {
         (None, _) => "so far",
         (_, None) => "until it was deleted",
         (_, Some(_)) => "until it got a node",
     };
-    let why = cause.as_ref().map(|cause| format!(": {}", cause.message));
+    let (reason, why) = match &cause {
+        Some(cause) => (cause.reason.to_string(), cause.message.clone()),
+        None => slowest_part(wait, claims, now),
+    };
+    let mut steps = wait.steps.iter().rev();
+    let last = steps.find_map(|step| claims.get(step.outlook.claim.as_ref()?));
+    let pool = cause.as_ref().and_then(|cause| cause.pool.clone());
     Happening {
         time: end,
         what: What::PodWaited,
-        reason: (cause.as_ref()).map_or("SlowLaunch".into(), |cause| cause.reason.to_string()),
-        message: format!(
-            "{} {outcome}{}",
-            span(wait.since, end),
-            why.unwrap_or_default()
-        ),
-        pool: cause.and_then(|cause| cause.pool.clone()).or(pool.cloned()),
+        reason,
+        code: cause.and_then(|cause| cause.code.clone()),
+        message: format!("{} {outcome}: {why}", span(wait.since, end)),
+        pool: pool.or(last.map(|life| life.pool.clone())),
         node: wait.node.clone(),
         pod: Some(wait.pod.clone()),
         workloads: [(wait.workload.clone(), 1)].into(),

@@ -33,7 +33,7 @@ struct Filter {
     /// Only this NodePool
     #[arg(long)]
     pool: Option<String>,
-    /// Only this reason, such as Drifted or ZonalAllocationFailure
+    /// Only this reason, Azure error code or kind of row, such as Drifted or LaunchFailed
     #[arg(long)]
     reason: Option<String>,
     /// Only what concerns a Deployment, StatefulSet, Job or bare pod: NAME or NAMESPACE/NAME
@@ -60,15 +60,21 @@ fn since(text: &str) -> Result<Timestamp, &'static str> {
 
 impl Filter {
     fn report(&self, view: &ClusterView, limit: usize) -> HistoryReport {
-        let mut found = happenings(view);
-        found.retain(|it| self.admits(it));
-        HistoryReport::new(view, self.since, found, limit)
+        let mut all = happenings(view);
+        all.retain(|it| it.time >= self.since);
+        let (found, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| self.admits(it));
+        HistoryReport::new(view, self.since, found, others.len(), limit)
     }
 
     fn admits(&self, it: &Happening) -> bool {
-        let reasons = [Some(&it.reason), it.fallback_reason.as_ref()];
-        it.time >= self.since
-            && (self.pool.as_ref()).is_none_or(|pool| it.pool.as_ref() == Some(pool))
+        let what = it.what.to_string();
+        let reasons = [
+            Some(&it.reason),
+            it.fallback_reason.as_ref(),
+            it.code.as_ref(),
+            Some(&what),
+        ];
+        (self.pool.as_ref()).is_none_or(|pool| it.pool.as_ref() == Some(pool))
             && (self.reason.as_ref()).is_none_or(|asked| {
                 reasons
                     .iter()

@@ -18,6 +18,9 @@ pub(super) struct HistoryReport {
     pub entries: Vec<Happening>,
     #[serde(skip)]
     limit: usize,
+    /// The rows of the period that the filters leave out.
+    #[serde(skip)]
+    others: usize,
 }
 
 impl HistoryReport {
@@ -25,6 +28,7 @@ impl HistoryReport {
         view: &ClusterView,
         since: Timestamp,
         entries: Vec<Happening>,
+        others: usize,
         limit: usize,
     ) -> Self {
         let journal = &view.journal;
@@ -46,6 +50,7 @@ impl HistoryReport {
             notes: overwritten.chain(damaged).collect(),
             entries,
             limit,
+            others,
         }
     }
 
@@ -76,11 +81,14 @@ impl fmt::Display for HistoryReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (self.notes.iter()).try_for_each(|note| writeln!(f, "{}", paragraph(note)))?;
         if self.entries.is_empty() {
-            return writeln!(
-                f,
-                "Nothing that matches has happened since {:.0}.",
-                self.since
-            );
+            let since = self.since;
+            return match self.others {
+                0 => writeln!(f, "Nothing has happened since {since:.0}."),
+                others => writeln!(
+                    f,
+                    "No row since {since:.0} matches. Without the filters there are {others}."
+                ),
+            };
         }
         writeln!(
             f,

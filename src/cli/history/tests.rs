@@ -50,6 +50,7 @@ fn history_is_narrowed_by_time_pool_reason_and_workload() {
             "--reason allocationfailure",
             "LaunchFailed Bought PodWaited",
         ),
+        ("--reason removed --pool a", "Removed"),
         ("--workload web", of_web),
         ("--workload shop/web", of_web),
         ("--workload deployment.apps/web", of_web),
@@ -85,5 +86,22 @@ fn since_takes_a_duration_or_a_time_and_nothing_else() {
         ("", false),
     ] {
         assert_eq!(since(text).is_ok(), is_valid, "{text}");
+    }
+}
+
+#[test]
+fn a_wait_without_a_failure_is_put_down_to_its_longest_part() {
+    let at = |minute: u8| format!("2026-12-01T00:{minute:02}:00Z");
+    for (planned, outlook, reason) in [
+        (9, json!({"claim": "a-2"}), "NotPlanned"),
+        (1, json!({"claim": "a-2"}), "SlowLaunch"),
+        (1, json!({"claim": "a-1"}), "NodeNotFound"),
+        (1, json!({"node": "n2"}), "PodNotBinding"),
+    ] {
+        let (mut view, mut step) = (night(), outlook);
+        step["at"] = at(planned).into();
+        let wait = json!([{"since": at(0), "ended": at(10), "steps": [step]}]);
+        view.journal.waits = from_value(wait).unwrap();
+        assert_eq!(happenings(&view)[0].reason, reason);
     }
 }

@@ -330,7 +330,11 @@ impl Report {
             .and_then(|it| it.node_affinity.as_ref()))
         .filter(|nodes| json!(nodes) != off_own_nodes)
         .map(|nodes| json!({"nodeAffinity": nodes, "podAntiAffinity": apart}));
+        // The chart gives a constraint without a selector that of windlass's pods.
+        let mut spreads = pod.topology_spread_constraints.clone();
+        (spreads.iter_mut().flatten()).for_each(|it| it.label_selector = None);
         for (key, value) in [
+            ("topologySpreadConstraints", json!(spreads)),
             ("replicas", json!(replicas)),
             ("priorityClassName", json!(pod.priority_class_name)),
             ("nodeSelector", json!(pod.node_selector)),
@@ -356,6 +360,14 @@ impl Report {
                 "containers",
                 pod.containers.len() + pod.init_containers.iter().flatten().count() > 1,
                 "the chart runs no other container beside windlass",
+            ),
+            (
+                "resources",
+                container
+                    .resources
+                    .as_ref()
+                    .is_some_and(|it| *it != Default::default()),
+                "they are sized for Karpenter; the chart's cover 5,000 nodes",
             ),
             (
                 "hostNetwork",

@@ -6,7 +6,7 @@ pub mod retry;
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
 use itertools::Itertools;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -76,13 +76,13 @@ impl Install {
     }
 
     /// An order for a misspelt pool would seem to work, and do nothing.
-    async fn check_pool(&self, pool: Option<&str>) -> Result<()> {
-        let Some(pool) = pool else { return Ok(()) };
+    async fn check_pool(&self, pool: Option<&str>) -> Result<Option<NodePool>> {
+        let Some(pool) = pool else { return Ok(None) };
         let pools = Api::<NodePool>::all(self.client.clone());
-        match pools.get_metadata_opt(pool).await {
+        match pools.get_opt(pool).await {
             Ok(None) => bail!("there is no NodePool {pool}"),
             Err(error) if !is_forbidden(&error) => Err(error).context("reading the NodePool"),
-            _ => Ok(()),
+            read => Ok(read.ok().flatten()),
         }
     }
 
@@ -129,9 +129,14 @@ impl Install {
         .context(format!("using ConfigMap {}/{name}", self.namespace))
     }
 
-    /// Whether the leader's state comes to show the order within `wait`. It fails if nothing shows
-    /// that a windlass runs in the namespace at all.
-    async fn confirm(&self, wait: Duration, shows: impl Fn(&StoredState) -> bool) -> Result<bool> {
+    /// Whether the leader's state comes to show the order within `wait`. If nothing shows that a
+    /// windlass runs in the namespace at all, it takes back what ConfigMap `name` holds, and fails.
+    async fn confirm(
+        &self,
+        name: &str,
+        wait: Duration,
+        shows: impl Fn(&StoredState) -> bool,
+    ) -> Result<bool> {
         let deadline = tokio::time::Instant::now() + wait;
         loop {
             let map = match self.maps.get_opt(stored_state::CONFIG_MAP).await {
@@ -143,12 +148,14 @@ impl Install {
                 return Ok(true);
             }
             if deadline <= tokio::time::Instant::now() {
-                ensure!(
-                    map.is_some() || wait.is_zero(),
-                    "the order is stored in namespace {}, but no windlass seems to run there; \
-                     check --system-namespace",
-                    self.namespace
-                );
+                if map.is_none() && !wait.is_zero() {
+                    self.write(name, json!({"data": null})).await?;
+                    bail!(
+                        "no windlass seems to run in namespace {}, so the order was taken back; \
+                         check --system-namespace, or give --wait 0 to store it all the same",
+                        self.namespace
+                    );
+                }
                 return Ok(false);
             }
             tokio::time::sleep(POLL).await;

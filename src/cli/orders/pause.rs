@@ -121,7 +121,7 @@ async fn change(
                 .all(|key| obeyed.0.get(key) == pauses.0.get(key))
         };
         confirmed = install
-            .confirm(order.wait, |state| is_obeyed(&state.pauses))
+            .confirm(CONFIG_MAP, order.wait, |state| is_obeyed(&state.pauses))
             .await?;
     }
     let now = Timestamp::now();

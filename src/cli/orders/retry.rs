@@ -27,7 +27,7 @@ pub async fn run(order: OrderArgs) -> Result<String> {
     let pool = order.pool.as_deref();
     let report = order.in_time(async {
         let install = Install::find(&order).await?;
-        install.check_pool(pool).await?;
+        let spec = install.check_pool(pool).await?;
         let (state, now) = (
             StoredState::fetch(&install.maps).await.ok(),
             Timestamp::now(),
@@ -39,8 +39,8 @@ pub async fn run(order: OrderArgs) -> Result<String> {
             .await?;
         let is_done = |state: &StoredState| state.retries.get(&key) == Some(&receipt);
         Ok(Report {
-            confirmed: install.confirm(order.wait, is_done).await?,
-            forgotten: state.map(|mut state| forget(&mut state, pool, now)),
+            confirmed: install.confirm(CONFIG_MAP, order.wait, is_done).await?,
+            forgotten: state.map(|mut state| forget(&mut state, pool, spec.as_ref(), now)),
         })
     });
     order.output.render(&report.await?)

@@ -22,6 +22,7 @@ use crate::api::{NodeClaim, NodePool, labels};
 use crate::catalog::Avoidance;
 use crate::controllers::nodeclaim::decide::stage::stage;
 use crate::controllers::pricing::decide::billed;
+use crate::model::join::NodeIndex;
 use crate::telemetry::state::ClaimPhase;
 
 /// Text lists this many of the oldest claims; JSON has them all.
@@ -121,6 +122,7 @@ impl StatusReport {
         let mut claims = view
             .claims()
             .into_group_map_by(|claim| claim.pool().unwrap_or_default());
+        let nodes = NodeIndex::new(&view.snapshot.nodes);
         let pool = |pool: &NodePool| {
             let name = pool.name_any();
             let claims = claims.remove(&*name).unwrap_or_default();
@@ -137,6 +139,7 @@ impl StatusReport {
                 ready_nodes: claims
                     .iter()
                     .filter(|claim| stage(claim).phase == ClaimPhase::Ready)
+                    .filter(|claim| nodes.of_claim(claim).is_some_and(|it| it.is_ready()))
                     .count(),
                 fallbacks: fallbacks(&claims),
                 price: PriceParts::of(claims.into_iter().filter_map(price).sum()),
@@ -208,7 +211,10 @@ fn unschedulable(pods: &[WaitingPod]) -> Vec<UnschedulableRow> {
 
 impl fmt::Display for StatusReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.paused)?;
+        let paused = self.paused.to_string();
+        if !paused.is_empty() {
+            writeln!(f, "{paused}")?;
+        }
         if !self.no_machines {
             self.write_machines(f)?;
         } else if self.agent_pools.is_empty() {
@@ -255,13 +261,16 @@ impl StatusReport {
                 .replicas
                 .map_or("dynamic".into(), |count| format!("static, {count}"));
             let nodes = format!("{}/{}", pool.ready_nodes, pool.claims);
+            let stalled = pool.roll.as_ref().filter(|roll| roll.in_progress == 0);
+            let held = stalled
+                .and_then(|roll| Some(format!("roll held by {}", roll.blocked.first()?.reason)));
             [
                 pool.name.clone(),
                 kind,
                 pool.ready.to_string(),
                 nodes,
                 format!("{:.2}", pool.price.price_per_hour),
-                pool.reason.clone().unwrap_or_default(),
+                pool.reason.clone().or(held).unwrap_or_default(),
             ]
         });
         if self.pools.is_empty() {
@@ -322,10 +331,17 @@ impl StatusReport {
                 let capacity = avoided
                     .capacity_type
                     .map_or("both".into(), |kind| kind.to_string());
-                let left = span(self.time, avoided.until);
+                let minutes = |end: Timestamp| {
+                    (end.duration_since(self.time).as_secs_f64().max(0.0) / 60.0).ceil()
+                };
+                let left = match (minutes(avoided.probe_at), minutes(avoided.until)) {
+                    (probe, end) if probe < end => format!("{probe} to {end}m"),
+                    (_, end) => format!("{end}m"),
+                };
+                let only = (avoided.pool.as_ref()).map(|pool| format!(", for {pool}"));
                 [
                     avoided.sizes.to_string(),
-                    avoided.zones.to_string(),
+                    format!("{}{}", avoided.zones, only.unwrap_or_default()),
                     capacity,
                     avoided.reason.to_string(),
                     left,
@@ -338,6 +354,10 @@ impl StatusReport {
                     ["UNAVAILABLE", "WHERE", "CAPACITY", "REASON", "RETRY IN"],
                     rows
                 )
+            )?;
+            writeln!(
+                f,
+                "The earlier time is for one machine, if some pod has no other choice."
             )?;
         }
         Ok(())

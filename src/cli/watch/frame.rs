@@ -1,5 +1,6 @@
 //! What the live view shows at one moment.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
@@ -11,10 +12,13 @@ use crate::api::conditions::{DISRUPTION_REASON, DRIFTED};
 use crate::api::{NodeClaim, Resources, labels};
 use crate::cli::causes::waiting_pods;
 use crate::cli::view::ClusterView;
+use crate::controllers::disruption::decide::DisruptionStatus;
 use crate::controllers::nodeclaim::decide::stage::stage;
 use crate::model::join::{NodeIndex, pods_by_node};
 use crate::model::{Node, Pause, PodPhase};
 use crate::telemetry::state::ClaimPhase;
+
+const NOT_READY: &str = "NotReady";
 
 #[derive(Serialize)]
 pub struct Frame {
@@ -30,7 +34,7 @@ pub struct State {
     /// A watch has failed lately, so the rest may be out of date.
     pub stale: bool,
     pub price_per_hour: f64,
-    /// How many claims are in each phase.
+    /// How many claims are in each phase. One whose Node has stopped being Ready counts as `down`.
     pub phases: BTreeMap<&'static str, usize>,
     pub pauses: Vec<Pause>,
     /// The largest group first.
@@ -61,10 +65,12 @@ pub struct NodeRow {
     pub phase: &'static str,
     /// For a claim that is not Ready: when it was asked for, or deleted.
     pub since: Option<Timestamp>,
-    /// For one that is: `NotReady`, why it has been chosen to go, `Cordoned` or `Drifted`.
+    /// For one that is: `NotReady`, why it has been chosen to go, `Cordoned`, or `Drifted` with
+    /// what holds it.
     pub note: Option<String>,
     pub millicores: Use,
     pub memory_bytes: Use,
+    /// Daemons aside.
     pub pods: usize,
     /// 0 until Azure has accepted its machine.
     pub price_per_hour: f64,
@@ -84,6 +90,7 @@ impl Frame {
             NodeIndex::new(&snapshot.nodes),
             pods_by_node(&snapshot.pods),
         );
+        let statuses = LazyCell::new(|| view.disruption());
         let row = |claim: &NodeClaim| {
             let (stage, node) = (stage(claim), index.of_claim(claim).map(|it| &**it));
             let own = node
@@ -108,10 +115,10 @@ impl Frame {
                 capacity_type: label(labels::CAPACITY_TYPE),
                 phase: stage.phase.into(),
                 since: (!is_ready).then_some(stage.since),
-                note: note(claim, node).filter(|_| is_ready),
+                note: note(claim, node, || statuses.of(claim)).filter(|_| is_ready),
                 millicores: use_of(|it| it.cpu),
                 memory_bytes: use_of(|it| it.memory),
-                pods: own.len(),
+                pods: own.iter().filter(|pod| !pod.belongs_to_node()).count(),
                 price_per_hour: rounded(bill.price(&claim.name_any()).unwrap_or_default().hourly()),
             }
         };
@@ -129,7 +136,10 @@ impl Frame {
             price_per_hour: rounded(nodes.iter().fold(0.0, |sum, it| sum + it.price_per_hour)),
             phases: nodes
                 .iter()
-                .map(|it| it.phase)
+                .map(|it| match it.note.as_deref() {
+                    Some(NOT_READY) => "down",
+                    _ => it.phase,
+                })
                 .counts()
                 .into_iter()
                 .collect(),
@@ -148,14 +158,21 @@ fn rounded(price: f64) -> f64 {
     (price * 1e9).round() / 1e9
 }
 
-fn note(claim: &NodeClaim, node: Option<&Node>) -> Option<String> {
+fn note(
+    claim: &NodeClaim,
+    node: Option<&Node>,
+    status: impl Fn() -> DisruptionStatus,
+) -> Option<String> {
     let Some(node) = node.filter(|node| node.is_ready()) else {
-        return Some("NotReady".into());
+        return Some(NOT_READY.into());
     };
     let chosen = claim.conditions().get(DISRUPTION_REASON);
     (chosen.map(|it| format!("Chosen: {}", it.reason)))
         .or(node.unschedulable.then(|| "Cordoned".into()))
-        .or(claim.conditions().is_true(DRIFTED).then(|| DRIFTED.into()))
+        .or(claim.conditions().is_true(DRIFTED).then(|| match status() {
+            held if held.state == "Stays" => format!("{DRIFTED}: {}", held.reason),
+            _ => DRIFTED.into(),
+        }))
 }
 
 fn waiting(view: &ClusterView) -> Vec<Waiting> {

@@ -55,7 +55,7 @@ pub fn page(frame: &Frame, window: Window) -> Page {
     let help = match last - first < nodes.len() {
         true => format!(
             "Nodes {} to {last} of {}. Arrows and space scroll, q quits.",
-            first + 1,
+            (first + 1).min(last),
             nodes.len()
         ),
         false => "q quits.".into(),
@@ -109,7 +109,8 @@ fn summary(frame: &Frame, window: Window, notes: usize) -> Vec<Line> {
             format!("{name:<7}{bar}  {asked:.1} of {has:.1} {units} requested"),
         )
     };
-    let phases = ClaimPhase::iter().map(<&str>::from);
+    let down = state.phases.contains_key("down").then_some("down");
+    let phases = ClaimPhase::iter().map(<&str>::from).chain(down);
     let mut phases =
         phases.map(|phase| format!("{phase} {}", state.phases.get(phase).unwrap_or(&0)));
     let (price, waiting) = (

@@ -225,6 +225,11 @@ fn a_waits_steps_add_up_to_the_whole_and_name_what_took_the_time() {
             "-:10 AllocationFailure:60 LimitsExceeded:10 c:10",
             Some(Reason::AllocationFailure),
         ),
+        (
+            "Throttled restart:AwaitingAzure Throttled",
+            "-:10 Throttled:30",
+            Some(Reason::Throttled),
+        ),
         ("a b!AllocationFailure", "-:10 a:20", None),
         (
             "Throttled restart:Throttled a restart:a",

@@ -107,6 +107,10 @@ impl PodWait {
                 last.failed_launches = last.failed_launches.saturating_add(step.failed_launches);
                 return differs;
             }
+            // A new leader says this until it has read Azure, and then the same as the last.
+            if new.reason() == Some(Reason::AwaitingAzure) {
+                return false;
+            }
             // A pass that began before its claim failed may still name it.
             if old == new || (new.claim.is_some() && new.claim == old.claim) {
                 return false;

@@ -1,14 +1,16 @@
 //! What a retry forgets. No await, no clock, no lock.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::api::hash;
-use crate::catalog::Avoidance;
+use crate::api::{CapacityType, NodePool, hash, labels};
+use crate::catalog::{Avoidance, Sizes};
 use crate::controllers::stored_state::StoredState;
 use crate::model::pause::scope_of;
+use crate::model::requirements::Requirements;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Forgotten {
@@ -20,10 +22,29 @@ pub struct Forgotten {
     pub pods: usize,
 }
 
+/// False if the pool's requirements rule out the avoidance's capacity type, or its one size.
+fn could_buy(pool: &NodePool, avoidance: &Avoidance) -> bool {
+    let wanted = Requirements::from_spec(&pool.spec.template.spec.requirements);
+    let allows_size = match &avoidance.sizes {
+        Sizes::One(size) => wanted.allows(labels::INSTANCE_TYPE, Some(size)),
+        _ => true,
+    };
+    let allows = |kind: CapacityType| wanted.allows(labels::CAPACITY_TYPE, Some(kind.as_str()));
+    allows_size && avoidance.capacity_type.is_none_or(allows)
+}
+
 /// Forgets the failures that hold back one pool's launches, or with `None` those of all. An
-/// avoidance that every pool shares holds this one back too, and so is forgotten for all.
-pub fn forget(state: &mut StoredState, pool: Option<&str>, now: Timestamp) -> Forgotten {
-    let binds = |avoidance: &Avoidance| pool.is_none_or(|pool| avoidance.binds(pool));
+/// avoidance that every pool shares is forgotten for all, if the pool's `spec` could buy what it covers.
+pub fn forget(
+    state: &mut StoredState,
+    pool: Option<&str>,
+    spec: Option<&NodePool>,
+    now: Timestamp,
+) -> Forgotten {
+    let binds = |avoidance: &Avoidance| {
+        pool.is_none_or(|pool| avoidance.binds(pool))
+            && spec.is_none_or(|it| could_buy(it, avoidance))
+    };
     let offerings = state.unavailable.active(now).filter(|it| binds(it));
     let offerings = offerings.cloned().collect();
     state.unavailable.retain(|avoidance| !binds(avoidance));
@@ -46,6 +67,7 @@ pub fn receipt(request: &str) -> String {
 pub fn take_up(
     state: &mut StoredState,
     requests: &BTreeMap<String, String>,
+    pools: &[Arc<NodePool>],
     now: Timestamp,
 ) -> Vec<(String, Forgotten)> {
     let (earlier, mut done) = (std::mem::take(&mut state.retries), Vec::new());
@@ -53,7 +75,8 @@ pub fn take_up(
         let Some(pool) = scope_of(key) else { continue };
         let receipt = receipt(request);
         if earlier.get(key) != Some(&receipt) {
-            done.push((key.clone(), forget(state, pool, now)));
+            let spec = pools.iter().find(|it| it.metadata.name.as_deref() == pool);
+            done.push((key.clone(), forget(state, pool, spec.map(Arc::as_ref), now)));
         }
         state.retries.insert(key.clone(), receipt);
     }
@@ -73,7 +96,7 @@ mod tests {
         let later = "2027-01-01T00:00:00Z";
         let avoidance = |pool: Option<&str>| {
             json!({
-                "sizes": "all", "zones": "all", "reason": "AllocationFailure", "code": "", "until": later, "pool": pool,
+                "sizes": "all", "zones": "all", "capacityType": "spot", "reason": "AllocationFailure", "code": "", "until": later, "pool": pool,
                 "tried": {"size": "Standard_D4s_v5", "zone": 1, "capacityType": "spot"},
             })
         };
@@ -106,7 +129,7 @@ mod tests {
             (Some("c"), [1, 0, 0], [2, 2, 1]),
         ] {
             let mut state = troubled();
-            let it = forget(&mut state, pool, NOW);
+            let it = forget(&mut state, pool, None, NOW);
             assert_eq!([it.offerings.len(), it.pools.len(), it.pods], forgotten);
             assert_eq!(holds(&state), left, "{pool:?}");
             // A failed node that is still there must not start the backoff again.
@@ -115,6 +138,18 @@ mod tests {
                     .backoffs
                     .has_counted_death("a", NOW + std::time::Duration::from_secs(1))
             );
+        }
+    }
+
+    #[test]
+    fn a_pools_retry_leaves_what_only_other_pools_could_buy() {
+        for (capacity, forgotten) in [("spot", 1), ("on-demand", 0)] {
+            let only =
+                json!([{"key": labels::CAPACITY_TYPE, "operator": "In", "values": [capacity]}]);
+            let spec = json!({"template": {"spec": {"requirements": only}}});
+            let spec = from_value(windlass_sim::manifests::pool("c", spec)).unwrap();
+            let it = forget(&mut troubled(), Some("c"), Some(&spec), NOW);
+            assert_eq!(it.offerings.len(), forgotten, "{capacity}");
         }
     }
 
@@ -131,7 +166,7 @@ mod tests {
                 retries,
                 ..troubled()
             };
-            take_up(&mut state, &[(key.into(), request.into())].into(), NOW);
+            take_up(&mut state, &[(key.into(), request.into())].into(), &[], NOW);
             assert_eq!(holds(&state) == [0; 3], acts, "{key} {request}");
             retries = state.retries;
         }

@@ -20,10 +20,10 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
     });
     let follow = requests.follow(|delta| {
         let requests = delta.new.unwrap_or_default();
-        let mut done = Vec::new();
+        let (pools, mut done) = (ctx.cluster.pools.all(), Vec::new());
         ctx.stored.change(|state| {
             let before = state.retries.clone();
-            done = decide::take_up(state, &requests, Timestamp::now());
+            done = decide::take_up(state, &requests, &pools, Timestamp::now());
             state.retries != before
         });
         for (scope, forgotten) in done {

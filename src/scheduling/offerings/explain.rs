@@ -139,9 +139,9 @@ impl PoolExplainer<'_, '_> {
                 .filter_map(|offer| offers.all[*offer].avoidance)
                 .min_by_key(|avoidance| avoidance.until)?;
             let message = format!(
-                "every offering that fits is avoided, the first until {:.0}, and is probed with one machine meanwhile: {}",
-                avoidance.until,
-                avoidance.origin()
+                "{}. Every offering that fits is avoided, the first until {:.0}, apart from single probes",
+                avoidance.origin(),
+                avoidance.until
             );
             return Some(avoidance.cause(message));
         };

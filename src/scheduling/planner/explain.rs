@@ -17,24 +17,51 @@ impl<'a> Planner<'a> {
         let (group, offers) = (&self.groups.all[group], &self.sets.offers);
         // A pool that is held up by something that can change, such as quota, says more than one
         // that could never fit the pod.
-        let rank = |(_, cause): &(&str, Cause)| {
+        let rank = |(_, is_ruled_out, cause): &(&str, bool, Cause)| {
             (
                 cause.reason == Reason::NoCompatibleInstanceTypes,
                 cause.reason == Reason::NodeClassNotReady,
+                *is_ruled_out,
             )
         };
+        let is_named =
+            |name| (group.terms.iter()).any(|term| term.allows(labels::NODEPOOL, Some(name)));
+        let names_none = !offers.pools.iter().any(|pool| is_named(pool.name));
         let causes = (offers.pools.iter().enumerate())
-            .map(|(at, pool)| (pool.name, self.explain_pool(group, at, balance_left)))
+            .filter(|(_, pool)| names_none || is_named(pool.name))
+            .map(|(at, pool)| {
+                let is_ruled_out = untolerated(&pool.taints, &group.shape.tolerations, false)
+                    .is_some()
+                    || group
+                        .terms
+                        .iter()
+                        .all(|term| pool.cannot_meet(term).is_some());
+                (
+                    pool.name,
+                    is_ruled_out,
+                    self.explain_pool(group, at, balance_left),
+                )
+            })
             .sorted_by_key(rank)
             .collect_vec();
-        let Some((pool, main)) = causes.first() else {
+        let Some((pool, _, main)) = causes.first() else {
             return mismatch("there is no NodePool without replicas that uses an AKSNodeClass");
         };
+        let clause = |message: &String| {
+            let same = causes
+                .iter()
+                .filter(|(.., cause)| cause.message == *message);
+            match same.map(|(pool, ..)| *pool).collect_vec()[..] {
+                [pool] => format!("pool {pool}: {message}"),
+                ref pools => format!("each of the pools {}: {message}", pools.join(", ")),
+            }
+        };
+        let messages = causes.iter().map(|(.., cause)| &cause.message).unique();
+        let is_alone = causes.iter().map(|it| it.1).positions(|it| !it).eq([0]);
         Cause {
-            message: (causes.iter())
-                .map(|(pool, cause)| format!("pool {pool}: {}", cause.message))
-                .join("; "),
-            pool: (main.reason != Reason::NoCompatibleInstanceTypes).then(|| pool.to_string()),
+            message: messages.map(clause).join("; "),
+            pool: (is_alone || main.reason != Reason::NoCompatibleInstanceTypes)
+                .then(|| pool.to_string()),
             ..main.clone()
         }
     }
@@ -148,7 +175,7 @@ impl<'a> Planner<'a> {
         obstacle.or(doubtful).map_or_else(
             || mismatch(unmet.clone()),
             |cause| Cause {
-                message: format!("{unmet}, and {}", cause.message),
+                message: format!("{}, so {unmet}", cause.message),
                 ..cause
             },
         )

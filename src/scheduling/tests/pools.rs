@@ -175,7 +175,7 @@ fn a_stock_out_is_avoided_and_named_until_it_ends() {
         &world.plan(),
         1,
         Reason::ZonalAllocationFailure,
-        "until 2026-01-05T13:00:00Z, and is probed with one machine meanwhile: Azure answered ZonalAllocationFailed",
+        "/on-demand. Every offering that fits is avoided, the first until 2026-01-05T13:00:00Z",
     );
     world.advance(3600);
     assert_eq!(sizes(&world.plan()), "D2s_v5");
@@ -208,8 +208,9 @@ fn a_pod_left_out_hears_what_each_pool_lacked_and_holds_up_no_other() {
     );
     let plan = world.plan();
     assert_eq!(sizes(&plan), "D2s_v5");
-    let expected = "pool tainted: the pod does not tolerate its taint gpu:NoSchedule; pool lost: its AKSNodeClass gone does not exist; \
-        pool held: its subnet is full; pool general: cpu 100 is asked for, and its matching sizes have at most 63260m free after daemons; \
+    let expected = "pool held: its subnet is full; pool lost: its AKSNodeClass gone does not exist; \
+        pool general: cpu 100 is asked for, and its matching sizes have at most 63260m free after daemons; \
+        pool tainted: the pod does not tolerate its taint gpu:NoSchedule; \
         pool f: none of its nodes would have karpenter.azure.com/sku-family In [D]";
     assert_left_out(&plan, 1, Reason::SubnetFull, expected);
 }

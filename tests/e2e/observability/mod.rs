@@ -27,6 +27,11 @@ async fn run(bed: &Testbed, args: &[&str]) -> Result<(String, bool)> {
 
 /// The same, with `-o json`.
 pub async fn json(bed: &Testbed, args: &[&str]) -> Result<(Value, bool)> {
-    let (text, success) = run(bed, &[args, &["-o", "json"]].concat()).await?;
-    Ok((serde_json::from_str(&text).context(text)?, success))
+    let command = bed.windlass(&[args, &["-o", "json"]].concat());
+    let ended = tokio::process::Command::from(command).output().await?;
+    let report = serde_json::from_slice(&ended.stdout);
+    Ok((
+        report.context(String::from_utf8(ended.stderr)?)?,
+        ended.status.success(),
+    ))
 }

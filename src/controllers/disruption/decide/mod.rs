@@ -73,7 +73,7 @@ pub use self::report::{Method, MoveReport};
 use self::required::RequiredRemovals;
 use self::search::{PendingValidation, Search};
 pub use self::settings::{Settings, Switches};
-pub use self::status::DisruptionStatuses;
+pub use self::status::{DisruptionStatus, DisruptionStatuses};
 use self::validation::Validation;
 use self::view::ManagedNodes;
 pub use self::view::{PodEvents, is_pod_event, last_activity, quiet_from};
