@@ -55,7 +55,7 @@ test-autoscaler: ## Run the cluster-autoscaler binary named by CLUSTER_AUTOSCALE
 	$(CARGO) test --locked --workspace --test autoscaler
 
 test-karpenter: ## Hand over to and from KARPENTER, and run its suite KARPENTER_SUITE; see docs/karpenter.md
-	@.ci/tools control-plane helm
+	@.ci/tools control-plane helm kubectl
 	$(CARGO) test --locked --workspace --test karpenter -- --nocapture $(ONLY)
 
 chaos: ## Strike the daemon with FAULTS random faults (1000), from SEED (random)

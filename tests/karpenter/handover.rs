@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use windlass_sim::azure::Step;
-use windlass_sim::karpenter::{Build, Karpenter, MACHINES_POOL, SHARED_SETTINGS};
+use windlass_sim::karpenter::{Build, Karpenter, MACHINES_POOL, described};
 use windlass_sim::manifests::{class, deployment, pool};
 use windlass_sim::process::Signal;
-use windlass_sim::{Daemon, Object, Scenario, Testbed, wait};
+use windlass_sim::{Daemon, Object, Scenario, Testbed, tools, wait};
 
 use crate::{WINDLASS, audit_own_conduct, path};
 
@@ -19,18 +19,22 @@ const WATCH: Duration = Duration::from_secs(40);
 struct Cluster {
     bed: Testbed,
     build: Build,
+    values: String,
     /// Each fills a node.
     pods: usize,
 }
 
-/// The values that the manual gives for the chart.
-fn values() -> String {
-    let copied = SHARED_SETTINGS.map(|(key, value)| format!("settings.{key}={value}"));
-    let lease = "lease.namespace=kube-system,lease.name=karpenter-leader-election";
-    format!(
-        "{lease},settings.KARPENTER_METRICS=true,{}",
-        copied.join(",")
-    )
+/// The Lease and the settings that `windlass migrate values` gives for the chart, as `--set` takes them.
+async fn migrated_values(bed: &Testbed) -> Result<String> {
+    bed.apply([described(bed)?]).await?;
+    let report = tools::output(bed.windlass(&["migrate", "values", "-o", "json"])).await?;
+    let (report, mut values) = (serde_json::from_str::<Value>(&report)?, Vec::new());
+    for group in ["lease", "settings"] {
+        for (key, value) in report["values"][group].as_object().into_iter().flatten() {
+            values.push(format!("{group}.{key}={}", value.text("")));
+        }
+    }
+    Ok(values.join(","))
 }
 
 impl Cluster {
@@ -55,10 +59,12 @@ impl Cluster {
         ])
         .await?;
         bed.await_claims(2).await?;
+        let values = migrated_values(&bed).await?;
         Ok((
             Self {
                 bed,
                 build,
+                values,
                 pods: 2,
             },
             karpenter,
@@ -66,7 +72,7 @@ impl Cluster {
     }
 
     async fn windlass(&self) -> Result<Daemon> {
-        self.bed.daemon().values(&values()).start().await
+        self.bed.daemon().values(&self.values).start().await
     }
 
     async fn karpenter(&self) -> Result<Karpenter> {
@@ -137,7 +143,7 @@ async fn the_manuals_takeover_and_rollback_replace_no_node() -> Result<()> {
     let (mut cluster, karpenter) = Cluster::start().await?;
     let dry_run = cluster.bed.daemon().dry_run();
     let dry_run = dry_run
-        .values(&format!("dryRun=true,{}", values()))
+        .values(&format!("dryRun=true,{}", cluster.values))
         .start()
         .await?;
     cluster.expect_no_replacement(false).await?;
@@ -157,8 +163,13 @@ async fn the_manuals_takeover_and_rollback_replace_no_node() -> Result<()> {
     // Karpenter keeps the conditions that it does not know, and writes its own again when all are cleared.
     let kube = &cluster.bed.kube;
     ensure!(kube.get("nodepools", "main").await?.is("LaunchesPossible"));
-    kube.patch_status("nodepools", "main", json!({"conditions": null}))
-        .await?;
+    let clear = r#"patch nodepool.karpenter.sh/main --subresource status --type merge -p {"status":{"conditions":null}}"#;
+    tools::output(
+        cluster
+            .bed
+            .tool("kubectl", &Vec::from_iter(clear.split(' ')))?,
+    )
+    .await?;
     let pool = kube
         .await_condition("nodepools", "main", "Ready", "True")
         .await?;

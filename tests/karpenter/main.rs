@@ -26,6 +26,8 @@ async fn audit_own_conduct(bed: &Testbed) -> Result<()> {
             SecondMachine | ReleasedEarly | NotOurs | BadRequest | FieldDropped | Panicked
         )
     });
+    // Three specs keep Nodes from registering, with an admission policy of this name.
+    findings.retain(|it| !(it.object == "a Node" && it.detail.contains("'admission-policy'")));
     ensure!(
         findings.is_empty(),
         "the auditor finds:\n{}",

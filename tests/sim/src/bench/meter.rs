@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::Daemon;
@@ -17,7 +17,7 @@ const PROBE_EVERY: Duration = Duration::from_secs(2);
 const SCRAPE_EVERY: Duration = Duration::from_secs(30);
 
 /// Resource Manager calls of every kind, those answered with 429 included.
-#[derive(Default, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Calls {
     pub all: usize,
@@ -39,7 +39,7 @@ impl Calls {
     }
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
     pub resident_mib: f64,

@@ -9,9 +9,10 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::loopback::RefusingProxy;
+use crate::manifests::deployment;
 use crate::process::{Port, Process};
 use crate::wait;
 use crate::world::World;
@@ -72,7 +73,6 @@ impl Karpenter {
         let mut command = Command::new(std::path::absolute(&build.binary)?);
         (command.current_dir(&world.dir).env_clear())
             .envs(environment(world)?)
-            .envs(SHARED_SETTINGS)
             .envs(proxy.env())
             .env("DISABLE_LEADER_ELECTION", (!elected).to_string())
             .env("METRICS_PORT", metrics.number().to_string())
@@ -117,6 +117,24 @@ impl Karpenter {
     }
 }
 
+/// A Deployment with the process's variables and no pod, for `windlass migrate values` to read.
+pub fn described(world: &World) -> Result<Value> {
+    let env = environment(world)?.into_iter();
+    let env: Vec<_> = env
+        .map(|(name, value)| json!({"name": name, "value": value}))
+        .collect();
+    let container = json!({"name": "controller", "image": "karpenter", "env": env});
+    let mut object = deployment(
+        "karpenter",
+        0,
+        "1",
+        json!({"template": {"spec": {"containers": [container]}}}),
+    );
+    object["metadata"]["namespace"] = "kube-system".into();
+    object["metadata"]["labels"] = json!({"app.kubernetes.io/name": "karpenter"});
+    Ok(object)
+}
+
 /// Names the simulator for every endpoint that Karpenter has.
 fn environment(world: &World) -> Result<BTreeMap<String, String>> {
     let mut env: BTreeMap<_, _> = world.env().into_iter().collect();
@@ -125,15 +143,20 @@ fn environment(world: &World) -> Result<BTreeMap<String, String>> {
     let endpoints = json!({"name": "Simulated", "resourceManagerEndpoint": arm, "tokenAudience": arm, "activeDirectoryEndpoint": arm});
     std::fs::write(&cloud, endpoints.to_string())?;
     let roots = env.remove("AZURE_CA_FILE").context("Azure has no CA")?;
+    let (cloud, group, subnet) = (
+        cloud.to_string_lossy(),
+        cluster.node_resource_group(),
+        cluster.subnet(),
+    );
     let own = [
-        ("AZURE_ENVIRONMENT_FILEPATH", &*cloud.to_string_lossy()),
+        ("AZURE_ENVIRONMENT_FILEPATH", &*cloud),
         ("SSL_CERT_FILE", &roots),
         ("AZURE_SUBSCRIPTION_ID", &cluster.subscription),
         ("ARM_RESOURCE_GROUP", &cluster.resource_group),
         ("CLUSTER_NAME", &cluster.name),
         ("LOCATION", &cluster.region),
-        ("AZURE_NODE_RESOURCE_GROUP", &cluster.node_resource_group()),
-        ("VNET_SUBNET_ID", &cluster.subnet()),
+        ("AZURE_NODE_RESOURCE_GROUP", &group),
+        ("VNET_SUBNET_ID", &subnet),
         ("CLUSTER_ENDPOINT", &world.control_plane.access().server),
         // Required, though machines use neither.
         ("KUBELET_BOOTSTRAP_TOKEN", "unused"),
@@ -142,8 +165,8 @@ fn environment(world: &World) -> Result<BTreeMap<String, String>> {
         ("LEADER_ELECTION_NAMESPACE", "kube-system"),
         // Logging each request would count against its processor time.
         ("ENABLE_AZURE_SDK_LOGGING", "false"),
-    ]
-    .map(|(key, value)| (key.to_owned(), value.to_owned()));
-    env.extend(own);
+    ];
+    let own = own.into_iter().chain(SHARED_SETTINGS);
+    env.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
     Ok(env)
 }

@@ -1,6 +1,6 @@
 //! A Deployment with a pod for each node is scaled up from nothing, and down again.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -12,7 +12,18 @@ use crate::bench::WARM_UP;
 use crate::bench::meter::{Calls, Usage};
 use crate::manifests::{deployment, pool};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, strum::Display)]
+#[derive(
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    clap::ValueEnum,
+    Deserialize,
+    Serialize,
+    strum::Display,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Throttles {
@@ -23,7 +34,7 @@ pub enum Throttles {
     Shared,
 }
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Burst {
     pub program: Program,
@@ -34,13 +45,14 @@ pub struct Burst {
     pub machines_created: usize,
     /// Until Azure had accepted as many machines as there are pods.
     pub accepted_seconds: Option<f64>,
+    /// What the program had taken before the first pod.
+    pub idle: Usage,
     pub up: Phase,
     /// Absent if the way up was not finished.
     pub down: Option<Phase>,
-    pub usage: Usage,
 }
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Phase {
     pub calls: Calls,
@@ -48,6 +60,15 @@ pub struct Phase {
     pub seconds: Option<f64>,
     /// The pods that were not Ready, or the machines that were not gone, at the end.
     pub left: usize,
+    /// At the end.
+    pub usage: Usage,
+}
+
+impl Burst {
+    /// What two programs' bursts must share to be compared.
+    pub fn job(&self) -> (usize, Throttles, f64) {
+        (self.nodes, self.throttles, self.boot_seconds)
+    }
 }
 
 pub async fn run(
@@ -64,22 +85,23 @@ pub async fn run(
     bed.apply([deployment("web", 0, "1", json!({}))]).await?;
     let scale = async |replicas| {
         sleep(WARM_UP).await;
-        let begun = (azure.requests().len(), azure.elapsed());
+        let begun = (azure.requests().len(), azure.elapsed(), run.usage()?);
         bed.kube.scale("deployments", "web", replicas).await?;
         anyhow::Ok(begun)
     };
 
-    let (mark, start) = scale(nodes).await?;
+    let (mark, start, idle) = scale(nodes).await?;
     let all_ready = async || Ok(run.ready_pods().await? == nodes);
     let up = Phase {
         seconds: run.time(start, args.limit, all_ready).await?,
         calls: Calls::of(&azure.requests()[mark..]),
         left: nodes.saturating_sub(run.ready_pods().await?),
+        usage: run.usage()?,
     };
 
     let mut down = None;
     if up.seconds.is_some() {
-        let (mark, start) = scale(0).await?;
+        let (mark, start, _) = scale(0).await?;
         let all_gone = async || {
             Ok(azure.machines().is_empty() && bed.kube.list("nodeclaims").await?.is_empty())
         };
@@ -87,10 +109,12 @@ pub async fn run(
             seconds: run.time(start, args.limit, all_gone).await?,
             calls: Calls::of(&azure.requests()[mark..]),
             left: azure.machines().len(),
+            usage: run.usage()?,
         });
     }
     let mut created = azure.changes();
     created.retain(|change| change.step == Step::Created);
+    run.finish();
     Ok(Burst {
         program,
         nodes,
@@ -99,8 +123,8 @@ pub async fn run(
         limit_seconds: args.limit.as_secs_f64(),
         machines_created: created.len(),
         accepted_seconds: (created.get(nodes - 1)).map(|last| (last.at - start).as_secs_f64()),
+        idle,
         up,
         down,
-        usage: run.finish()?,
     })
 }

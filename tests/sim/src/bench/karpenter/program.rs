@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -13,7 +13,18 @@ use crate::karpenter::{Build, Karpenter, MACHINES_POOL, SHARED_SETTINGS};
 use crate::manifests::class;
 use crate::{Daemon, Object, Scenario, Testbed};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, strum::Display)]
+#[derive(
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    clap::ValueEnum,
+    Deserialize,
+    Serialize,
+    strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Program {
     #[strum(to_string = "windlass")]
@@ -111,11 +122,13 @@ impl Run {
         Ok(ready.filter_map(Value::as_u64).sum::<u64>() as usize)
     }
 
-    /// Stops the program and its cluster, and gives what it took since it began.
-    pub fn finish(self) -> Result<Usage> {
-        let usage = Usage::of_process(self.running_pid()?)?;
+    pub fn usage(&self) -> Result<Usage> {
+        Usage::of_process(self.running_pid()?)
+    }
+
+    /// Stops the program and its cluster.
+    pub fn finish(self) {
         drop(self.process);
         self.bed.close();
-        Ok(usage)
     }
 }

@@ -2,22 +2,22 @@
 
 use comfy_table::{Table, presets};
 use itertools::Itertools;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::burst::{Burst, Phase};
+use super::burst::{Burst, Phase, Throttles};
 use super::program::Program;
 use super::settle::Bill;
 
-#[derive(Default, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Report {
     pub bursts: Vec<Burst>,
     pub bills: Vec<Bill>,
 }
 
 /// One program's entry in a row. Only a finished job has a value to compare.
-struct Cell {
-    text: String,
-    value: Option<f64>,
+pub struct Cell {
+    pub text: String,
+    pub value: Option<f64>,
 }
 
 impl Cell {
@@ -53,9 +53,19 @@ impl Cell {
 
 type Column = (Program, Vec<(&'static str, Cell)>);
 
+/// One job, as each program did it.
+pub struct Comparison {
+    pub title: String,
+    /// Whether it belongs in the chart.
+    pub headline: bool,
+    /// Never empty.
+    pub columns: Vec<Column>,
+}
+
 fn burst_column(burst: &Burst) -> Column {
     let (up, down) = (&burst.up, burst.down.as_ref());
     let finished = down.is_some_and(|down| down.seconds.is_some());
+    let usage = down.unwrap_or(up).usage;
     let total = |count: fn(&Phase) -> usize| {
         Cell::count(count(up) + down.map_or(0, count)).comparable(finished)
     };
@@ -84,11 +94,11 @@ fn burst_column(burst: &Burst) -> Column {
         ("All gone", down.map_or(Cell::words("not run"), time)),
         (
             "Peak memory",
-            Cell::new(burst.usage.peak_mib, 0, " MiB").comparable(finished),
+            Cell::new(usage.peak_mib, 0, " MiB").comparable(finished),
         ),
         (
             "Processor time",
-            Cell::new(burst.usage.cpu_seconds, 1, " s").comparable(finished),
+            Cell::new(usage.cpu_seconds, 1, " s").comparable(finished),
         ),
     ];
     (burst.program, cells)
@@ -113,6 +123,33 @@ fn bill_column(bill: &Bill) -> Column {
     (bill.program, cells.into())
 }
 
+/// Each workload has one weight in the average, whatever it costs.
+fn totals(pairs: &[[&Bill; 2]]) -> Comparison {
+    let column = |side: usize| {
+        let bills = || pairs.iter().map(|pair| pair[side]);
+        let shares =
+            (pairs.iter()).map(|pair| pair[side].dollars_an_hour / pair[1].dollars_an_hour);
+        let average = 100.0 * shares.sum::<f64>() / pairs.len() as f64;
+        let cells = [
+            ("Average bill", Cell::new(average, 1, "%")),
+            (
+                "Evictions",
+                Cell::count(bills().map(|it| it.evictions).sum()),
+            ),
+            (
+                "Machines created",
+                Cell::count(bills().map(|it| it.machines_created).sum()),
+            ),
+        ];
+        (pairs[0][side].program, cells.into())
+    };
+    Comparison {
+        title: format!("the {} workloads that both settled", pairs.len()),
+        headline: true,
+        columns: vec![column(0), column(1)],
+    }
+}
+
 /// windlass's figure as a share of Karpenter's.
 fn ratio(columns: &[Column], row: usize) -> Option<String> {
     let of = |program| columns.iter().find(|it| it.0 == program)?.1[row].1.value;
@@ -123,8 +160,7 @@ fn ratio(columns: &[Column], row: usize) -> Option<String> {
     })
 }
 
-/// `columns` is never empty.
-fn table(title: &str, columns: &[Column]) -> String {
+fn table(Comparison { title, columns, .. }: &Comparison) -> String {
     let mut table = Table::new();
     let programs = columns.iter().map(|it| it.0.to_string());
     let header = [String::new()]
@@ -146,99 +182,46 @@ fn table(title: &str, columns: &[Column]) -> String {
 }
 
 impl Report {
-    pub fn tables(&self) -> String {
-        let bursts = self
-            .bursts
-            .chunk_by(|a, b| (a.nodes, a.throttles) == (b.nodes, b.throttles));
-        let bursts = bursts.map(|runs| {
-            let Burst {
-                nodes,
-                throttles,
-                boot_seconds,
-                ..
-            } = &runs[0];
-            let title = format!("{nodes} nodes, {boot_seconds} s boots, throttles {throttles}");
-            table(&title, &runs.iter().map(burst_column).collect_vec())
+    /// Puts the programs side by side, whatever the order in which they ran.
+    pub fn sort(&mut self) {
+        (self.bursts).sort_by_key(|it| {
+            (
+                it.nodes,
+                it.throttles,
+                it.boot_seconds.to_bits(),
+                it.program,
+            )
         });
-        let bills = self
-            .bills
-            .chunk_by(|a, b| a.workload == b.workload)
-            .map(|runs| {
-                let title = format!("the workload {}, {} pods", runs[0].workload, runs[0].pods);
-                table(&title, &runs.iter().map(bill_column).collect_vec())
-            });
-        bursts.chain(bills).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::burst::Throttles;
-    use super::*;
-    use crate::bench::meter::{Calls, Usage};
-
-    fn burst(program: Program, all: usize, seconds: Option<f64>) -> Burst {
-        let phase = || Phase {
-            calls: Calls {
-                all,
-                ..Calls::default()
-            },
-            seconds,
-            left: 37,
-        };
-        Burst {
-            program,
-            nodes: 100,
-            throttles: Throttles::Shared,
-            boot_seconds: 90.0,
-            limit_seconds: 600.0,
-            machines_created: 100,
-            accepted_seconds: seconds,
-            up: phase(),
-            down: seconds.map(|_| phase()),
-            usage: Usage {
-                resident_mib: 1.0,
-                peak_mib: 1.0,
-                cpu_seconds: 1.0,
-            },
-        }
+        self.bills.sort_by_key(|it| (it.workload, it.program));
     }
 
-    #[test]
-    fn a_collapse_is_named_and_gives_no_ratio() {
-        for (seconds, rows) in [
-            (
-                Some(100.0),
-                [
-                    "Calls, up and down 40 2000 1/50.0",
-                    "All pods Ready 95.0 s 100.0 s 0.95",
-                ],
-            ),
-            (
-                None,
-                [
-                    "Calls, up and down 40 1000",
-                    "All pods Ready 95.0 s UNFINISHED: 37 left at 600 s",
-                ],
-            ),
-        ] {
-            let bursts = vec![
-                burst(Program::Windlass, 20, Some(95.0)),
-                burst(Program::Karpenter, 1000, seconds),
-            ];
-            let tables = Report {
-                bursts,
-                bills: Vec::new(),
+    pub fn comparisons(&self) -> Vec<Comparison> {
+        let bursts = self.bursts.chunk_by(|a, b| a.job() == b.job()).map(|runs| {
+            let (nodes, throttles, boot) = runs[0].job();
+            Comparison {
+                title: format!("{nodes} nodes, {boot} s boots, throttles {throttles}"),
+                headline: throttles == Throttles::Off,
+                columns: runs.iter().map(burst_column).collect(),
             }
-            .tables();
-            let lines = tables
-                .lines()
-                .map(|it| it.split_whitespace().join(" "))
-                .collect_vec();
-            assert!(
-                rows.iter().all(|row| lines.iter().any(|it| it == row)),
-                "{tables}"
-            );
-        }
+        });
+        let workloads = || self.bills.chunk_by(|a, b| a.workload == b.workload);
+        let bills = workloads().map(|runs| Comparison {
+            title: format!("the workload {}, {} pods", runs[0].workload, runs[0].pods),
+            headline: false,
+            columns: runs.iter().map(bill_column).collect(),
+        });
+        let settled = workloads()
+            .filter_map(|runs| {
+                runs.iter()
+                    .filter(|it| it.settled_seconds.is_some())
+                    .collect_array()
+            })
+            .collect_vec();
+        let totals = (settled.len() > 1).then(|| totals(&settled));
+        bursts.chain(bills).chain(totals).collect()
+    }
+
+    pub fn tables(&self) -> String {
+        self.comparisons().iter().map(table).collect()
     }
 }

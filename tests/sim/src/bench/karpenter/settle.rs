@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Args;
@@ -21,7 +21,7 @@ use crate::{Object, Scenario};
 /// Short, since bills do not depend on it, but longer than either program gathers pods for.
 const BOOT: Duration = Duration::from_secs(15);
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Bill {
     pub program: Program,
@@ -96,7 +96,7 @@ pub async fn run(args: &Args, program: Program, workload: Workload) -> Result<Bi
         bill.disk_dollars_an_hour += disk;
         *bill.machines.entry(vm.size).or_default() += 1;
     }
-    run.finish()?;
+    run.finish();
     Ok(bill)
 }
 
