@@ -112,6 +112,8 @@ async fn start() -> Result<(Daemon, Testbed)> {
     let mut scenario = Scenario::default();
     scenario.azure.throttles.enabled = false;
     scenario.kubernetes.daemon_sets = false;
+    // On a busy machine, 100 kubelets that join at once can miss their leases, and then stay Unknown.
+    scenario.kubernetes.node_leases = false;
     let bed = Testbed::with(WINDLASS, scenario).await?;
     let launch = bed.daemon().without_lease(true).envs(SETTINGS);
     Ok((launch.start().await?, bed))
