@@ -165,13 +165,13 @@ impl ClaimController {
     /// Has the provider follow the claim's machine again. A claim also leaves the cache when it
     /// cannot be read, and then may come back.
     fn recall(&self, claim: &NodeClaim) {
-        if let Ok(Instance::Machine(id)) = instance(&self.ctx, claim) {
+        if let Ok(Instance::Machine(id)) = instance(&self.ctx.machines_pool, claim) {
             self.ctx.provider.recall(&id, &origin(&self.ctx, claim));
         }
     }
 
     fn forget(&self, claim: &NodeClaim) {
-        if let Ok(instance) = instance(&self.ctx, claim) {
+        if let Ok(instance) = instance(&self.ctx.machines_pool, claim) {
             self.ctx
                 .provider
                 .forget(&instance, &origin(&self.ctx, claim));

@@ -14,7 +14,7 @@ use super::{drain, offer};
 use crate::api::conditions::{LAUNCHED, REGISTERED};
 use crate::api::record::{self, Record};
 use crate::api::{NodeClaim, annotations};
-use crate::azure::{MachineId, VmId};
+use crate::azure::{MachineId, PoolId, VmId};
 use crate::cluster::write;
 use crate::controllers::Context;
 use crate::controllers::garbage::decide::has_workload;
@@ -32,7 +32,7 @@ pub(super) async fn observe(
 ) -> anyhow::Result<Observed> {
     let (ctx, state, began) = (&*controller.ctx, ClaimState::of(claim), Instant::now());
     let mut seen = Observed {
-        instance: instance(ctx, claim).map_err(|error| format!("{error:#}")),
+        instance: instance(&ctx.machines_pool, claim).map_err(|error| format!("{error:#}")),
         machine: InstanceStatus::default(),
         provider_id: None,
         obstacle: None,
@@ -103,10 +103,11 @@ pub(super) async fn observe(
 }
 
 /// What the claim has, or would have, in Azure: by the ID written on it, if there is one.
-pub(super) fn instance(ctx: &Context, claim: &NodeClaim) -> anyhow::Result<Instance> {
-    let today = &ctx.machines_pool;
+pub(super) fn instance(today: &PoolId, claim: &NodeClaim) -> anyhow::Result<Instance> {
     let Some(written) = claim.annotation(annotations::MACHINE_ID) else {
-        return Ok(match claim.provider_id() {
+        // Another cloud's provider ID names nothing that could leak here, so it must not hold the claim.
+        let is_azures = |id: &&str| id.to_ascii_lowercase().starts_with("azure:");
+        return Ok(match claim.provider_id().filter(is_azures) {
             Some(_) => Instance::of(claim).context("the claim's provider ID names no plain VM")?,
             None => Instance::Machine(today.machine(&template::name(&claim.name_any()))?),
         });
@@ -338,5 +339,39 @@ fn watch_machine(
             ctx.provider.request_read(instance)
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::azure::ClusterId;
+
+    #[test]
+    fn only_a_provider_id_of_azures_can_hold_a_claim() -> anyhow::Result<()> {
+        let pool = ClusterId::new("s", "g", "c")?.pool("windlass")?;
+        let compute = "azure:///subscriptions/s/resourceGroups/g/providers/Microsoft.Compute";
+        for (provider_id, expected) in [
+            (None, Some("lone")),
+            (Some("Provider:///AZ/i-0123".into()), Some("lone")),
+            (
+                Some(format!("{compute}/virtualMachines/aks-lone")),
+                Some("aks-lone"),
+            ),
+            (
+                Some(format!(
+                    "{compute}/virtualMachineScaleSets/a/virtualMachines/0"
+                )),
+                None,
+            ),
+            (Some("Azure://damaged".into()), None),
+        ] {
+            let mut claim = NodeClaim::default();
+            claim.metadata.name = Some("lone".into());
+            claim.status.get_or_insert_default().provider_id = provider_id;
+            let found = instance(&pool, &claim).ok();
+            assert_eq!(found.as_ref().map(Instance::name), expected, "{claim:?}");
+        }
+        Ok(())
     }
 }
