@@ -36,7 +36,9 @@ pub mod planning {
     pub use crate::cli::plan::manifests::Manifests;
     pub use crate::cli::plan::sizes as files;
     pub use crate::model::Snapshot;
-    pub use crate::scheduling::{Market, Options, Strategy, lower_bound, provision};
+    pub use crate::scheduling::{
+        Market, Options, RemovalTrial, Strategy, WhatIf, lower_bound, provision,
+    };
 }
 
 /// The messages and a client of the service for cluster-autoscaler.

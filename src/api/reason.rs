@@ -57,6 +57,7 @@ pub enum Reason {
     ClusterFull,
     NodeClassNotReady,
     InstanceTypeResolutionFailed,
+    PlanningDeferred,
 
     // A launched node did not help its pods.
     EarlyNodeFailure,

@@ -23,6 +23,8 @@ pub struct Options {
     /// Nodes to treat as being deleted already, so that capacity elsewhere stays set aside for
     /// their pods.
     pub leaving: BTreeSet<String>,
+    /// How much work a pass may spend on costly rules, in place of the usual budget.
+    pub budget: Option<usize>,
 }
 
 impl Options {

@@ -19,6 +19,8 @@ pub struct Plan {
     pub buffered: Vec<Placement>,
     /// The pods of buffers that no node can be had for.
     pub unbuffered: Vec<Unschedulable>,
+    /// The pods that this pass had no budget for, whether or not they keep an earlier place.
+    pub deferred: Vec<Arc<Pod>>,
     /// In a removal trial: how much less commitments pay once the nodes are gone, in USD an hour.
     pub prepaid_released: f64,
 }

@@ -98,8 +98,15 @@ impl<'a> WhatIf<'a> {
             (start..pods.len()).collect()
         });
         let pods_of_host = pods_of_host.collect();
-        let mut planner = Planner::new(pods, hosts, &storage, snapshot, market, options, now);
-        planner.waiting = waiting;
+        let mut planner = Planner::new(
+            (pods, waiting),
+            hosts,
+            &storage,
+            snapshot,
+            market,
+            options,
+            now,
+        );
         planner.committed.pods_of_host = pods_of_host;
         planner.committed.pod_numbers = planner
             .pods

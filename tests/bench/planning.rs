@@ -1,7 +1,8 @@
 //! Times the planner, and compares its bill with first-fit-decreasing's, with a lower bound, and with
-//! its own bills when fewer sizes are allowed.
+//! its own bills when fewer sizes are allowed. `strain` adds the shapes that are hard on it.
 
 mod catalogs;
+mod strain;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use windlass::harness::planning::{
-    Manifests, Market, Options, Snapshot, Strategy, lower_bound, provision,
+    Catalog, Manifests, Market, Options, Snapshot, Strategy, lower_bound, provision,
 };
 use windlass_sim::manifests::{class, commitment, overlay, pod, pool, reservation};
 
@@ -23,6 +24,8 @@ struct Args {
     catalogs: catalogs::Args,
     #[arg(long, value_delimiter = ',', default_value = "500,5000,50000")]
     pods: Vec<usize>,
+    #[command(flatten)]
+    strain: strain::Args,
 }
 
 /// A pod of random size. With `mixed`, a fifth each have no rule, a spread over zones, a spread over
@@ -221,6 +224,13 @@ fn measure(snapshot: &Snapshot, market: &Market, now: Timestamp) -> Result<[Stri
 fn main() -> Result<()> {
     let (args, now) = (Args::parse(), Timestamp::now());
     let catalogs = args.catalogs.all()?;
+    if args.strain.shape.is_none() {
+        workloads(&args, &catalogs, now)?;
+    }
+    strain::run(&args.strain, &catalogs[catalogs.len() - 1].1)
+}
+
+fn workloads(args: &Args, catalogs: &[(&str, Catalog)], now: Timestamp) -> Result<()> {
     let mut table = catalogs::table(&[
         "Workload",
         "Pods",
@@ -239,7 +249,7 @@ fn main() -> Result<()> {
     for (workload, mixed) in [("plain", false), ("mix", true)] {
         for &pods in &args.pods {
             let snapshot = snapshot(pods, mixed, now)?;
-            for (name, catalog) in &catalogs {
+            for (name, catalog) in catalogs {
                 let market = Market {
                     catalog: Arc::new(catalog.clone()),
                     ..Market::default()

@@ -114,7 +114,9 @@ pub(super) fn alert_for(reason: Reason) -> Option<&'static str> {
         EarlyNodeFailure => "WindlassPoolBackingOff",
         Draining | AwaitingVolumeDetachment => "WindlassDeletionStuck",
         PodRangeFull | SubnetFull | ClusterFull => "WindlassCeilingNear",
-        RivalProvisioner | AzureUnavailable | LaunchTimeout => "WindlassProvisioningStuck",
+        RivalProvisioner | AzureUnavailable | LaunchTimeout | PlanningDeferred => {
+            "WindlassProvisioningStuck"
+        }
         WriteRefused => "WindlassWritesRefused",
         LaunchesSuspended => "WindlassLaunchesSuspended",
         CreateInstanceFailed => "WindlassProvisioningBudgetBurn",

@@ -7,16 +7,16 @@ use fnv::FnvHashMap;
 use itertools::Itertools;
 
 use super::assignment::{Assignment, SolveScope};
-use super::domain_counts::{CountedRule, TopologyCounts};
+use super::domain_counts::{CountedRule, RuleCounts, TopologyCounts};
 use super::followers::AffinityNeeds;
 use crate::api::Resources;
 use crate::scheduling::hosts::{Hosts, OpenHosts};
-use crate::scheduling::math::ResourceVector;
+use crate::scheduling::math::{BitSet, ResourceVector};
 use crate::scheduling::offerings::OfferingSet;
 use crate::scheduling::planner::Planner;
 use crate::scheduling::topology::{
-    ColocationRules, Counter, Domain, DoubtfulZone, GroupStage, HostPodCounts, PodGroups, Stage,
-    TopologyPlacement,
+    ColocationRules, Counter, Domain, DomainRule, DoubtfulZone, GroupStage, HostPodCounts,
+    PodGroups, Stage, TopologyPlacement,
 };
 
 pub struct Assigner<'p, 'a> {
@@ -31,6 +31,8 @@ pub struct Assigner<'p, 'a> {
     pub open: OpenHosts,
     /// The hosts that have been given pods.
     pub host_usage: FnvHashMap<usize, HostUsage<'a>>,
+    /// The cache of [`Self::holders`].
+    pub holders: FnvHashMap<Counter, BitSet>,
     /// Whether a counter has a pod on a host. Filled in as counters are asked about or added to.
     pub occupied: FnvHashMap<Counter, bool>,
     /// A cache of the best offer in a set for one pod.
@@ -49,6 +51,16 @@ pub struct HostUsage<'a> {
     pub attachable: Vec<(&'a str, i64)>,
 }
 
+/// How far a search of the hosts has come.
+#[derive(Default)]
+pub struct HostSearch {
+    /// The first host that has not been ruled out.
+    pub next: usize,
+    pub ruled_out: usize,
+    /// In a long search, the only hosts that are worth a look.
+    pub candidates: Option<BitSet>,
+}
+
 /// A stage as it applies in this solve, and how far its search of the hosts has come.
 pub struct StageAttempt<'a> {
     pub group: usize,
@@ -63,8 +75,7 @@ pub struct StageAttempt<'a> {
     pub ranks: Vec<(usize, u64, u32)>,
     /// The rules about one node, less affinities that a new node's daemons satisfy.
     pub new_node_rules: Rc<ColocationRules>,
-    /// The first host that has not been looked at yet.
-    pub next_host: usize,
+    pub search: HostSearch,
     /// The hosts that the pod fits but whose domains the rules excluded, by domains. Later pods try
     /// them again, since the counts change.
     pub deferred: Vec<(Vec<Option<Domain>>, VecDeque<usize>)>,
@@ -89,11 +100,16 @@ impl<'a> Assigner<'_, 'a> {
         }
     }
 
-    /// The index of the domain counts of each of a stage's domain rules.
-    pub fn counts_of(&mut self, stage: &Stage<'a>) -> Vec<usize> {
-        let start = |rule| {
-            self.topology
-                .start(self.planner, stage, rule, &self.scope.removed)
+    /// The domain counts of each of a stage's domain rules.
+    pub fn counts_of(&mut self, stage: &Stage<'a>) -> Vec<RuleCounts> {
+        let start = |own: &DomainRule| {
+            let mut start = |counter| {
+                (self.topology).start(self.planner, stage, (own, counter), &self.scope.removed)
+            };
+            RuleCounts {
+                all: start(own.rule.counter),
+                spared: own.rule.spared.iter().copied().map(start).collect(),
+            }
         };
         stage.domain_rules.iter().map(start).collect()
     }
@@ -109,7 +125,8 @@ impl<'a> Assigner<'_, 'a> {
             .zip(&stage.domain_rules)
             .collect_vec();
         if stage.keeps_to_zones
-            && !(rules.iter()).any(|(counts, rule)| self.topology.calls_for_regional(*counts, rule))
+            && !(rules.iter())
+                .any(|(counts, rule)| self.topology.calls_for_regional(counts.all, rule))
         {
             offerings = self.planner.sets.intersect(offerings, self.planner.zonal);
         }
@@ -156,7 +173,7 @@ impl<'a> Assigner<'_, 'a> {
             placements,
             ranks,
             new_node_rules,
-            next_host: 0,
+            search: HostSearch::default(),
             next_unused: 0,
             deferred: Vec::new(),
         }
@@ -181,7 +198,7 @@ impl<'a> Assigner<'_, 'a> {
             .zip(&attempt.stage.domain_rules);
         rules.all(|(counted_rule, rule)| {
             let mut discounted = rule.doubtful.iter().filter(|doubtful| discounts(doubtful));
-            self.topology.allows(counted_rule, rule, domains)
+            self.topology.allows(counted_rule, rule, domains[rule.key])
                 && discounted.all(|doubtful| {
                     self.topology
                         .allows_despite(doubtful.zone, counted_rule, rule, domains)
@@ -197,6 +214,6 @@ impl<'a> Assigner<'_, 'a> {
                 .iter()
                 .any(|host| self.scope.removed.binary_search(host).is_err())
         };
-        rules.counts.contains(&counter) && !*self.occupied.entry(counter).or_insert_with(running)
+        rules.adds_to(counter) && !*self.occupied.entry(counter).or_insert_with(running)
     }
 }

@@ -1,6 +1,7 @@
 //! Counts the pods in each topology domain as a plan grows, and checks spreads and affinities
 //! against the counts.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use fnv::FnvHashMap;
@@ -25,6 +26,8 @@ struct DomainCounts {
     exists: Vec<bool>,
     /// Whether some rule has left the domain out of its minimum.
     uncounted: Vec<bool>,
+    /// How many pods have been added.
+    added: usize,
 }
 
 /// All the domain counts of one assignment.
@@ -35,12 +38,35 @@ pub struct TopologyCounts {
     of_counter: FnvHashMap<Counter, Vec<usize>>,
 }
 
+/// The counts of a rule's counter and of the pods that it spares, as indexes of [`TopologyCounts::all`].
+pub struct RuleCounts {
+    pub all: usize,
+    pub spared: Vec<usize>,
+}
+
 /// A domain rule's link to its counts.
 pub struct CountedRule {
-    /// An index of [`TopologyCounts::all`].
-    counts: usize,
+    counts: RuleCounts,
     /// Whether a node for the pod could be launched in each domain.
     creatable: Vec<bool>,
+    /// A spread's minimum, and the value of [`DomainCounts::added`] at which it was worked out.
+    least: Cell<Option<(u32, usize)>>,
+}
+
+impl CountedRule {
+    /// The fewest pods in any domain that a spread counts.
+    fn least(&self, counts: &DomainCounts, min_domains: u32) -> u32 {
+        if let Some((least, _)) = self.least.get().filter(|(_, added)| *added == counts.added) {
+            return least;
+        }
+        let counted = (0..counts.pods.len()).filter(|d| counts.exists[*d] || self.creatable[*d]);
+        let (domains, least) = counted.fold((0, u32::MAX), |(domains, least), domain| {
+            (domains + 1, least.min(counts.pods[domain]))
+        });
+        let least = if domains < min_domains { 0 } else { least };
+        self.least.set(Some((least, counts.added)));
+        least
+    }
 }
 
 impl TopologyCounts {
@@ -52,18 +78,18 @@ impl TopologyCounts {
         }
     }
 
-    /// Returns the index of the counts that a rule reads. If they are new, they start from the
+    /// Returns the index of a counter's counts as a rule reads them. If they are new, they start from the
     /// running pods, less those on the `removed` hosts. All counts must be started before the first
     /// pod is added.
     pub fn start<'a>(
         &mut self,
         planner: &mut Planner<'a>,
         stage: &Stage<'a>,
-        rule: &DomainRule,
+        (rule, counter): (&DomainRule, Counter),
         removed: &[usize],
     ) -> usize {
         let (key, node_filter) = (&stage.keys[rule.key], rule.node_filter.as_ref());
-        let known = self.of_counter.entry(rule.rule.counter).or_default();
+        let known = self.of_counter.entry(counter).or_default();
         let same = |counts: &DomainCounts| {
             counts.key.number == key.number
                 && counts.node_filter.as_ref().map(|f| f.number) == node_filter.map(|f| f.number)
@@ -73,7 +99,7 @@ impl TopologyCounts {
         }
         let domain = |host: &usize| domain_of_host(key, node_filter, *host);
         let mut pods = vec![0; key.values.len()];
-        let residents = planner.groups.residents[rule.rule.counter]
+        let residents = planner.groups.residents[counter]
             .iter()
             .filter(|host| removed.binary_search(host).is_err());
         residents
@@ -92,12 +118,7 @@ impl TopologyCounts {
                 .is_none_or(|node_filter| planner.sets.contains(node_filter.offerings, *offer));
             key.of_offer(*offer, &planner.sets).filter(|_| counted)
         };
-        let bought = planner
-            .committed
-            .bought
-            .get(&rule.rule.counter)
-            .into_iter()
-            .flatten();
+        let bought = planner.committed.bought.get(&counter).into_iter().flatten();
         bought
             .filter_map(of_offer)
             .for_each(|domain| pods[domain] += 1);
@@ -113,6 +134,7 @@ impl TopologyCounts {
             pods,
             exists: hosts.iter().map(|hosts| *hosts > 0).collect(),
             uncounted: vec![false; hosts.len()],
+            added: 0,
         });
         self.all.len() - 1
     }
@@ -120,22 +142,26 @@ impl TopologyCounts {
     /// Links a rule to its counts, given the placements in which its pod could get a node.
     pub fn count_rule(
         &mut self,
-        counts: usize,
+        counts: RuleCounts,
         rule: &DomainRule,
         placements: &[TopologyPlacement],
     ) -> CountedRule {
-        let mut creatable = vec![false; self.all[counts].pods.len()];
+        let mut creatable = vec![false; self.all[counts.all].pods.len()];
         placements
             .iter()
             .filter_map(|placement| placement.domains[rule.key])
             .for_each(|domain| creatable[domain] = true);
         let DomainCounts {
             exists, uncounted, ..
-        } = &mut self.all[counts];
+        } = &mut self.all[counts.all];
         for (domain, uncounted) in uncounted.iter_mut().enumerate() {
             *uncounted |= !exists[domain] && !creatable[domain];
         }
-        CountedRule { counts, creatable }
+        CountedRule {
+            counts,
+            creatable,
+            least: Cell::new(None),
+        }
     }
 
     /// The offers that would add a domain which some spread has not counted.
@@ -172,34 +198,27 @@ impl TopologyCounts {
         })
     }
 
-    /// Whether the rule lets one more pod into these domains, which are those of its stage's keys.
+    /// Whether the rule lets one more pod into a domain of its key, or onto a node without one.
     pub fn allows(
         &self,
         counted_rule: &CountedRule,
         rule: &DomainRule,
-        domains: &[Option<Domain>],
+        domain: Option<Domain>,
     ) -> bool {
-        let counts = &self.all[counted_rule.counts];
-        let Some(here) = domains[rule.key].map(|domain| counts.pods[domain]) else {
+        let counts = &self.all[counted_rule.counts.all];
+        let Some(domain) = domain else {
             return matches!(rule.rule.kind, RuleKind::AntiAffinity);
         };
+        let spared = counted_rule.counts.spared.iter();
+        let spared = spared.map(|it| self.all[*it].pods[domain]).sum();
+        let here = counts.pods[domain].saturating_sub(spared);
         match rule.rule.kind {
             RuleKind::AntiAffinity | RuleKind::Port => here == 0,
             RuleKind::Affinity => {
                 here > 0 || (rule.counts_itself && counts.pods.iter().all(|pods| *pods == 0))
             }
             RuleKind::Spread(spread) => {
-                let counted = (0..counts.pods.len())
-                    .filter(|d| counts.exists[*d] || counted_rule.creatable[*d])
-                    .map(|d| counts.pods[d]);
-                let (domains, least) = counted.fold((0, u32::MAX), |(domains, least), pods| {
-                    (domains + 1, least.min(pods))
-                });
-                let least = if domains < spread.min_domains {
-                    0
-                } else {
-                    least
-                };
+                let least = counted_rule.least(counts, spread.min_domains);
                 (here + u32::from(rule.counts_itself)).saturating_sub(least) <= spread.max_skew
             }
         }
@@ -217,7 +236,7 @@ impl TopologyCounts {
         let (RuleKind::Spread(spread), Some(here)) = (rule.rule.kind, domains[rule.key]) else {
             return true;
         };
-        let counts = &self.all[counted_rule.counts];
+        let counts = &self.all[counted_rule.counts.all];
         let certain = counts.pods[doubtful] - counts.in_flight[doubtful];
         here == doubtful
             || !(counts.exists[doubtful] || counted_rule.creatable[doubtful])
@@ -283,6 +302,7 @@ impl TopologyCounts {
         for at in indexes.flatten() {
             let counts = &mut self.all[*at];
             if let Some(domain) = domain(counts) {
+                counts.added += 1;
                 counts.pods[domain] += 1;
                 counts.in_flight[domain] += u32::from(is_in_flight);
                 if let Some(exists) = counts.exists.get_mut(domain) {

@@ -27,8 +27,7 @@ impl<'a> Assigner<'_, 'a> {
             }
         }
         let requests = &self.groups.all[attempt.group].shape.requests;
-        while let Some(host) = self.open.first_candidate(attempt.next_host, requests) {
-            attempt.next_host = host;
+        while let Some(host) = self.next_candidate(&mut attempt.search, requests) {
             if self.fits_host(attempt.group, &attempt.stage, host) {
                 let domains = domains(&attempt.stage, host);
                 if self.allows(attempt, &domains) {
@@ -43,9 +42,10 @@ impl<'a> Assigner<'_, 'a> {
                     None => attempt.deferred.push((domains, [host].into())),
                 }
             }
-            attempt.next_host += 1;
+            let mut search = std::mem::take(&mut attempt.search);
+            self.pass_over(&mut search, attempt);
+            attempt.search = search;
         }
-        attempt.next_host = self.hosts.all.len();
         None
     }
 
@@ -154,6 +154,9 @@ impl<'a> Assigner<'_, 'a> {
             .attach(&mut usage.attachable, &usage.pod_counts);
         usage.pod_counts.add(rules, 1);
         self.open.shrink(host, &self.host_usage[&host].free);
+        for counter in &rules.counts {
+            self.holders(*counter).insert(host);
+        }
         self.occupied
             .extend(rules.counts.iter().map(|counter| (*counter, true)));
         let is_in_flight = self.hosts.all[host].state == HostState::InFlight;

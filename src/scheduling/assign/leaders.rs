@@ -10,7 +10,7 @@ use std::sync::Arc;
 use fnv::{FnvHashMap, FnvHashSet};
 use itertools::Itertools;
 
-use super::assigner::{Assigner, StageAttempt};
+use super::assigner::{Assigner, HostSearch, StageAttempt};
 use super::assignment::GroupPods;
 use crate::api::Resources;
 use crate::model::Pod;
@@ -71,7 +71,7 @@ impl<'a> Assigner<'_, 'a> {
         }
         for (at, batch) in batches.iter().enumerate() {
             let group = &groups.all[batch.group];
-            for counter in &group.counters {
+            for counter in group.counters.iter() {
                 if ties.followers.contains_key(counter) && group.host_affinity() != Some(*counter) {
                     ties.leaders.entry(*counter).or_default().push(at);
                 }
@@ -168,9 +168,8 @@ impl<'a> Assigner<'_, 'a> {
         let groups = Rc::clone(&self.groups);
         let members = followers.iter().copied().chain([leader]);
         let requests: Resources = members.map(|it| &groups.all[it.group].shape.requests).sum();
-        let mut next = 0;
-        while let Some(host) = self.open.first_candidate(next, &requests) {
-            next = host + 1;
+        let mut search = HostSearch::default();
+        while let Some(host) = self.next_candidate(&mut search, &requests) {
             // An affinity over a wider domain may be to the leader itself, which is not there yet.
             let suits = |it: &&StageAttempt| {
                 let mut rules = it.stage.domain_rules.iter();
@@ -188,6 +187,7 @@ impl<'a> Assigner<'_, 'a> {
             {
                 return Some(host);
             }
+            self.pass_over(&mut search, leader);
         }
         None
     }

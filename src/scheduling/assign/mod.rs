@@ -6,6 +6,7 @@
 
 mod assigner;
 mod assignment;
+mod candidates;
 mod domain_counts;
 mod existing;
 mod followers;
@@ -41,15 +42,19 @@ pub fn assign<'a>(
         topology: TopologyCounts::new(earlier.opened),
         affinity_needs: AffinityNeeds::default(),
         host_usage: FnvHashMap::default(),
+        holders: FnvHashMap::default(),
         occupied: FnvHashMap::default(),
         cheapest: FnvHashMap::default(),
         item_numbers: FnvHashMap::default(),
         pods_per_placement: FnvHashMap::default(),
         out: Assignment::default(),
     };
+    let (mut deferred, batches): (Vec<_>, Vec<_>) =
+        (batches.into_iter()).partition(|batch| assigner.groups.all[batch.group].is_deferred);
     for batch in &batches {
         assigner.start_counts(batch.group);
     }
+    assigner.keep_deferred(&mut deferred);
     // Buffers come last, so that a real pod never loses its place to one or counts on one.
     let (mut buffers, mut batches): (Vec<_>, Vec<_>) = (batches.into_iter())
         .partition(|batch| batch.pods.iter().any(|pod| pod.buffer().is_some()));
@@ -57,7 +62,7 @@ pub fn assign<'a>(
     assigner.place_all(&mut batches, true);
     assigner.keep_buffers_in_place(&mut buffers);
     assigner.place_all(&mut buffers, scope.buys_for_buffers);
-    batches.extend(buffers);
+    batches.extend(buffers.into_iter().chain(deferred));
     assigner.mark_first_pods();
     Assignment {
         failed: batches,

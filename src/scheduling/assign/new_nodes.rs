@@ -174,7 +174,7 @@ impl<'a> Assigner<'_, 'a> {
             for alternatives in domains.chunks(each).take(batch.pods.len()) {
                 if !alternatives
                     .iter()
-                    .any(|domain| self.topology.has_pods(counts, *domain))
+                    .any(|domain| self.topology.has_pods(counts.all, *domain))
                 {
                     let in_domains = alternatives
                         .iter()

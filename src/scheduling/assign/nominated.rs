@@ -18,7 +18,7 @@ use super::assignment::GroupPods;
 use crate::api::Resources;
 use crate::model::Pod;
 use crate::scheduling::history::{digest, planned_for};
-use crate::scheduling::topology::Stage;
+use crate::scheduling::topology::{ColocationRules, Stage};
 
 /// Claims made within this time of a pod's nomination belong to its wave. A pod never waits for
 /// later ones.
@@ -28,28 +28,12 @@ impl<'a> Assigner<'_, 'a> {
     /// Places the pods that have a host or a wave from an earlier pass, and removes them from the
     /// batches.
     pub(super) fn keep_nominations(&mut self, batches: &mut [GroupPods<'a>]) {
-        let (hosts, nominations) = (Rc::clone(&self.hosts), &self.planner.options.nominations);
+        let nominations = &self.planner.options.nominations;
         let in_flight = &self.scope.open.in_flight;
         if in_flight.is_empty() && nominations.targets().next().is_none() {
             return;
         }
-        let targets = LazyCell::new(|| nominations.targets().collect::<FnvHashSet<_>>());
-        // In-flight claims with no nominations were made before a restart, or by another
-        // controller.
-        let inherited = in_flight
-            .iter()
-            .map(|at| (*at, &hosts.all[*at]))
-            .filter(|(_, host)| !targets.contains(host.name));
-        let recorded: FnvHashMap<_, _> = inherited
-            .clone()
-            .flat_map(|(at, host)| {
-                host.claim
-                    .into_iter()
-                    .flat_map(planned_for)
-                    .map(move |pod| (pod, at))
-            })
-            .collect();
-        let inherited = inherited.filter_map(|(_, host)| host.created()).max();
+        let (recorded, inherited) = self.inherited();
 
         let mut displaced = Vec::new();
         for batch in batches.iter_mut() {
@@ -87,6 +71,63 @@ impl<'a> Assigner<'_, 'a> {
                 stuck
             });
             batch.pods.splice(0..0, lost.pods);
+        }
+    }
+
+    /// The host that each pod was planned for by the claims that have no nominations, by the pod's
+    /// digest, and the creation time of the newest such claim.
+    fn inherited(&self) -> (FnvHashMap<u32, usize>, Option<Timestamp>) {
+        let (hosts, nominations) = (&self.hosts, &self.planner.options.nominations);
+        let in_flight = &self.scope.open.in_flight;
+        let targets = LazyCell::new(|| nominations.targets().collect::<FnvHashSet<_>>());
+        // In-flight claims with no nominations were made before a restart, or by another
+        // controller.
+        let inherited = in_flight
+            .iter()
+            .map(|at| (*at, &hosts.all[*at]))
+            .filter(|(_, host)| !targets.contains(host.name));
+        let recorded: FnvHashMap<_, _> = inherited
+            .clone()
+            .flat_map(|(at, host)| {
+                host.claim
+                    .into_iter()
+                    .flat_map(planned_for)
+                    .map(move |pod| (pod, at))
+            })
+            .collect();
+        (
+            recorded,
+            inherited.filter_map(|(_, host)| host.created()).max(),
+        )
+    }
+
+    /// Puts deferred pods back where earlier passes did, if there is still room. Otherwise their
+    /// claims would look unneeded, or go to other pods.
+    pub(super) fn keep_deferred(&mut self, batches: &mut [GroupPods<'a>]) {
+        if batches.is_empty() {
+            return;
+        }
+        let (groups, (recorded, _)) = (Rc::clone(&self.groups), self.inherited());
+        for batch in batches {
+            let group = &groups.all[batch.group];
+            let rules = LazyCell::new(|| {
+                let counts = group.counters.iter().copied();
+                Rc::new(ColocationRules {
+                    counts: counts
+                        .filter(|it| groups.counters.is_per_node(*it))
+                        .collect(),
+                    ..ColocationRules::default()
+                })
+            });
+            batch.pods.retain(|&pod| {
+                let place = self.planner.options.nominations.place_of(&pod.uid);
+                let host = (place.and_then(|name| self.planner.host_named.get(name)))
+                    .or_else(|| recorded.get(&digest(pod)))
+                    .copied()
+                    .filter(|it| self.open.has(*it) && pod.shape.requests.fits(self.free(*it)));
+                host.inspect(|host| self.place_on_host(pod, batch.group, &rules, *host))
+                    .is_none()
+            });
         }
     }
 

@@ -1,8 +1,14 @@
 //! Places the pods of one batch: on a host if one fits, or else on a new node, dropping preferences
 //! until either works.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use fnv::FnvHashMap;
+
 use super::assigner::Assigner;
 use super::assignment::GroupPods;
+use crate::scheduling::topology::Counter;
 
 impl<'a> Assigner<'_, 'a> {
     /// Places what it can of the batches, and leaves in them the pods that can go nowhere.
@@ -13,15 +19,30 @@ impl<'a> Assigner<'_, 'a> {
         if may_buy {
             self.place_leaders(batches);
         }
-        // Placing one group can satisfy another's affinity or spread, so repeat until nothing more
-        // is placed.
-        let mut progress = true;
-        while std::mem::take(&mut progress) {
-            for batch in &mut *batches {
-                progress |= self.place(batch, may_buy);
+        // Placing one group can satisfy another's affinity or spread. So a batch that is stuck is
+        // tried again, in the next sweep, once one of the counters that it waits on has grown.
+        let groups = Rc::clone(&self.groups);
+        let mut stuck: FnvHashMap<Counter, Vec<usize>> = FnvHashMap::default();
+        let (mut due, mut next) = ((0..batches.len()).collect::<BTreeSet<_>>(), 0);
+        while let Some(&at) = due.range(next..).next().or(due.first()) {
+            due.remove(&at);
+            next = at + 1;
+            let (group, batch) = (&groups.all[batches[at].group], &mut batches[at]);
+            let progress = self.place(batch, may_buy);
+            if !batch.pods.is_empty() {
+                (group.awaited_counters()).for_each(|it| stuck.entry(it).or_default().push(at));
             }
-            batches.retain(|batch| !batch.pods.is_empty());
+            if progress && !stuck.is_empty() {
+                due.extend(
+                    group
+                        .counters
+                        .iter()
+                        .filter_map(|it| stuck.remove(it))
+                        .flatten(),
+                );
+            }
         }
+        batches.retain(|batch| !batch.pods.is_empty());
     }
 
     /// Places what it can of a batch, each pod with as many of its preferences as can be met, and

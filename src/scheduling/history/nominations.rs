@@ -14,6 +14,8 @@ pub struct Nominations {
     by_uid: HashMap<String, Nomination>,
     /// By the UID of a buffer's pod: the claim or Node that has room for it.
     buffers: HashMap<String, String>,
+    /// By UID, for how many passes in a row a pod has been deferred.
+    deferrals: HashMap<String, u32>,
     /// When a late pod last stopped waiting. That shows that kube-scheduler is working through a
     /// backlog, so the time that other pods have waited until then does not count against their
     /// nominations.
@@ -33,6 +35,10 @@ pub struct Nomination {
 impl Nominations {
     /// Records a plan's placements, and forgets every other pod.
     pub fn renew(&mut self, plan: &Plan, now: Timestamp) {
+        let deferred = plan.deferred.iter();
+        self.deferrals = deferred
+            .map(|pod| (pod.uid.clone(), self.deferrals(&pod.uid).saturating_add(1)))
+            .collect();
         let buffered = plan.buffered.iter();
         self.buffers = buffered
             .map(|it| (it.pod.uid.clone(), it.target().to_owned()))
@@ -95,6 +101,15 @@ impl Nominations {
 
     pub fn buffer_target(&self, uid: &str) -> Option<&str> {
         self.buffers.get(uid).map(String::as_str)
+    }
+
+    /// The claim or Node that has room for a waiting pod or a buffer's.
+    pub fn place_of(&self, uid: &str) -> Option<&str> {
+        self.target_of(uid).or_else(|| self.buffer_target(uid))
+    }
+
+    pub fn deferrals(&self, uid: &str) -> u32 {
+        self.deferrals.get(uid).copied().unwrap_or(0)
     }
 
     pub fn of(&self, uid: &str) -> Option<&Nomination> {

@@ -51,5 +51,8 @@ impl OpenHosts {
 }
 
 fn amounts(free: &Resources) -> (i64, i64) {
-    (free.cpu.max(0), free.memory.max(0))
+    match free.pods {
+        ..=0 => (0, 0),
+        _ => (free.cpu.max(0), free.memory.max(0)),
+    }
 }

@@ -35,6 +35,30 @@ impl BitSet {
         Self(pairs.map(|words| words.reduce(|a, b| a | b)).collect())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn insert(&mut self, at: usize) {
+        self.0.resize(self.0.len().max(at / 64 + 1), 0);
+        self.0[at / 64] |= 1 << (at % 64);
+    }
+
+    pub fn remove_all(&mut self, other: &Self) {
+        let mut words = std::mem::take(&mut self.0);
+        words.iter_mut().zip(&other.0).for_each(|(a, b)| *a &= !b);
+        *self = Self::trimmed(words);
+    }
+
+    /// The first member that is at least `start`.
+    pub fn first_from(&self, start: usize) -> Option<usize> {
+        let mut mask = u64::MAX << (start % 64);
+        (start / 64..self.0.len()).find_map(|at| {
+            let word = self.0[at] & std::mem::replace(&mut mask, u64::MAX);
+            (word != 0).then(|| at * 64 + word.trailing_zeros() as usize)
+        })
+    }
+
     #[inline]
     pub fn has(&self, at: usize) -> bool {
         self.0
@@ -50,5 +74,13 @@ impl BitSet {
             })
             .map(move |rest| at * 64 + rest.trailing_zeros() as usize)
         })
+    }
+}
+
+impl FromIterator<usize> for BitSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(members: I) -> Self {
+        let mut set = Self::default();
+        members.into_iter().for_each(|at| set.insert(at));
+        set
     }
 }

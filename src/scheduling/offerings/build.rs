@@ -144,8 +144,10 @@ impl<'a> Offers<'a> {
         let footprint = Footprint::of_class(class, &market.facts);
         let start = self.all.len();
         let mut charges = FnvHashMap::default();
-        for (variant, chosen) in pool.variants(builder.label_choices).iter().enumerate() {
+        let variants = pool.variants(builder.label_choices);
+        for (variant, chosen) in variants.iter().enumerate() {
             if self.all.len() - start > MAX_PER_POOL {
+                self.unbuilt.insert(at, variants[variant..].to_vec());
                 break;
             }
             let has = |key: &str, value: &str| chosen.get(key).is_some_and(|it| it == value);

@@ -55,6 +55,12 @@ impl PoolExplainer<'_, '_> {
         };
         let matching = passing(terms);
         if matching.is_empty() {
+            if terms.iter().any(|term| self.awaits_variant(term)) {
+                return Err(Cause::new(
+                    Reason::PlanningDeferred,
+                    "pods ask for more values of its open labels than one pass plans for; this one gets its turn in a later pass",
+                ));
+            }
             if passing(&[Requirements::default()]).is_empty() {
                 return Err(mismatch(format!(
                     "no size that its class can use here meets its requirements ({})",
@@ -111,6 +117,19 @@ impl PoolExplainer<'_, '_> {
                 _ => format!("none of its matching sizes has all of {requests} free after daemons"),
             },
         ))
+    }
+
+    /// Whether the term asks for labels that the pool could give, but has no offers for in this pass.
+    fn awaits_variant(&self, term: &Requirements) -> bool {
+        let mut unbuilt = self.offers.unbuilt.get(&self.pool).into_iter().flatten();
+        self.offers.pools[self.pool].cannot_meet(term).is_none()
+            && unbuilt.any(|labels| {
+                let mut asked = term
+                    .iter()
+                    .filter(|it| labels.contains_key(&it.key))
+                    .peekable();
+                asked.peek().is_some() && asked.all(|it| it.matches(labels))
+            })
     }
 
     /// The avoided offers among `fitting`, in the zones where no fitting offer can be launched.

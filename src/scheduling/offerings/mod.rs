@@ -109,6 +109,8 @@ pub struct Offers<'a> {
     reserved_accounts: Vec<usize>,
     /// The avoidances that have a probe in flight.
     probed: Vec<&'a Avoidance>,
+    /// By pool, the [variants](NodeSource::variants) that it had no room for in this pass.
+    unbuilt: FnvHashMap<usize, Vec<Labels>>,
     /// Whether an unmet `minValues` forbids a node, or is only noted on its claim.
     pub strict: bool,
 }
@@ -159,7 +161,11 @@ impl<'a> Offers<'a> {
             });
             (sizes, label_sets)
         };
-        let terms = terms.iter().map(passing).collect_vec();
+        let mut terms = terms.iter().map(passing).collect_vec();
+        terms.retain(|(sizes, label_sets)| !sizes.is_empty() && !label_sets.is_empty());
+        if terms.is_empty() {
+            return BitSet::default();
+        }
         self.filter(|offer| {
             terms
                 .iter()

@@ -5,7 +5,7 @@
 
 use std::array;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::packer::Packer;
 use super::packing::{Bin, Item};
@@ -20,7 +20,8 @@ const MAX_MISSES: u32 = 12;
 struct PodSizeBucket {
     /// The least that any of its items needs of each resource.
     least: ResourceVector,
-    items: Vec<usize>,
+    /// They leave from near the front.
+    items: VecDeque<usize>,
 }
 
 pub struct PodSizeBuckets {
@@ -83,7 +84,7 @@ impl PodSizeBuckets {
             let least = ResourceVector::least(members.iter().map(|item| items[*item].need));
             all.buckets.push(PodSizeBucket {
                 least,
-                items: members,
+                items: members.into(),
             });
         }
         all
@@ -91,9 +92,10 @@ impl PodSizeBuckets {
 
     pub fn remove(&mut self, item: usize) {
         let (bucket, offerings) = (self.bucket_of[item], self.offerings_of[item]);
-        self.buckets[bucket]
-            .items
-            .retain(|members| *members != item);
+        let members = &mut self.buckets[bucket].items;
+        if let Some(at) = members.iter().position(|it| *it == item) {
+            members.remove(at);
+        }
         if let Some(buckets) = self
             .by_offerings
             .get_mut(&offerings)

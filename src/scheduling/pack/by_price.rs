@@ -101,7 +101,7 @@ impl Packer<'_, '_> {
                 .or_insert(empty);
             group.demand = group.demand.plus(&item.need, pods);
             group.pods += pods;
-            let difficulty = (cap.is_some(), !item.rules.caps.is_empty(), offer, item.need);
+            let difficulty = (cap.is_some(), item.rules.separates(), offer, item.need);
             queue.push((at, offerings, difficulty));
         }
         // Hardest first: pods that need many nodes, then those whose cheapest node is dearest.

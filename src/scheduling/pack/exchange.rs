@@ -16,6 +16,8 @@ use crate::scheduling::offerings::{OfferingSet, PRICE_TOLERANCE};
 /// within these bounds the tries are `EFFORT` divided by the pods.
 const TRIES_PER_POD: (usize, usize) = (4, 400);
 const EFFORT: usize = 100_000_000;
+/// A try takes longer the more counters and caps its pods have. Above this mean there are fewer tries.
+const RULES_PER_POD: usize = 8;
 /// The search ends when this many tries for each pod have saved nothing.
 const PATIENCE_PER_POD: usize = 100;
 
@@ -55,8 +57,7 @@ impl Packer<'_, '_> {
                 && !(keeps_prepaid && self.sets.offers.coverable(bin.offer).commitments != 0)
         };
         let mut bins = self.out.bins.iter().positions(is_free).collect_vec();
-        if bins.len() < 2 || items.len() < 2 || items.iter().all(|item| item.rules.caps.is_empty())
-        {
+        if bins.len() < 2 || items.len() < 2 || !items.iter().any(|item| item.rules.separates()) {
             return;
         }
         let all = &self.out.bins;
@@ -70,7 +71,11 @@ impl Packer<'_, '_> {
         );
         let pods: usize = items.iter().map(|item| item.count as usize).sum();
         let (mut dice, mut last_saving) = (Dice(0), 0);
-        for turn in 0..(EFFORT / pods).clamp(pods * TRIES_PER_POD.0, pods * TRIES_PER_POD.1) {
+        let tries = (EFFORT / pods).clamp(pods * TRIES_PER_POD.0, pods * TRIES_PER_POD.1);
+        let rules = items
+            .iter()
+            .map(|it| (it.rules.counts.len() + it.rules.caps.len()) * it.count as usize);
+        for turn in 0..tries / (rules.sum::<usize>() / (pods * RULES_PER_POD)).max(1) {
             if turn - last_saving > pods * PATIENCE_PER_POD {
                 break;
             }

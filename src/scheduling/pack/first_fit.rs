@@ -10,6 +10,12 @@ use super::packing::Bin;
 use crate::scheduling::math::ResourceVector;
 use crate::scheduling::offerings::OfferingSet;
 
+/// First fit may look at bins this many times, and this many more for each pod. After that an item
+/// tries only the newest bins, and those of the pods that it spares.
+const LOOKS: usize = 200_000;
+const LOOKS_PER_POD: usize = 64;
+const NEWEST: usize = 16;
+
 impl Packer<'_, '_> {
     pub(super) fn first_fit(&mut self) {
         let items = self.items;
@@ -22,11 +28,14 @@ impl Packer<'_, '_> {
         // not tried again for them.
         let mut first_open = FnvHashMap::default();
         let mut live = (0..self.out.bins.len()).collect_vec();
+        let allowed = LOOKS + LOOKS_PER_POD * self.out.pods_left() as usize;
+        let (mut looks, mut by_spared) = (0, FnvHashMap::<_, Vec<usize>>::default());
         for (need, same_need) in &order.iter().chunk_by(|item| items[**item].need) {
             let holds = |packer: &Self, bin: usize, need: &ResourceVector| {
                 let bin = &packer.out.bins[bin];
                 packer.sets.max_pods(bin.offerings, &bin.used, need) > 0
             };
+            looks += live.len();
             live.retain(|bin| holds(self, *bin, &least));
             let mut candidates = live
                 .iter()
@@ -36,6 +45,16 @@ impl Packer<'_, '_> {
             let mut full = 0;
             for &at in same_need {
                 let item = &items[at];
+                let spared = item.rules.exclusions.first().map(|it| &it.spared);
+                let mut own = spared.map(|it| by_spared.entry(it).or_default());
+                if looks > allowed {
+                    live.drain(..live.len().saturating_sub(NEWEST));
+                    candidates.drain(..candidates.len().saturating_sub(NEWEST));
+                    full = 0;
+                    for &bin in own.iter().flat_map(|it| it.iter().rev()).take(NEWEST) {
+                        self.grow(bin, at, self.out.left[at]);
+                    }
+                }
                 let open = first_open
                     .entry((std::rc::Rc::as_ptr(&item.rules), item.offerings))
                     .or_insert(0);
@@ -46,14 +65,18 @@ impl Packer<'_, '_> {
                 let mut next = live.partition_point(|bin| bin < open);
                 while let Some(&bin) = live.get(next).filter(|bin| self.rejects(**bin, at)) {
                     (*open, next) = (bin + 1, next + 1);
+                    looks += 1;
                 }
                 for &bin in &candidates[candidates.partition_point(|bin| bin < open).max(full)..] {
+                    looks += 1;
                     self.grow(bin, at, self.out.left[at]);
                     if self.out.left[at] == 0 {
                         break;
                     }
                 }
                 while self.out.left[at] > 0 && self.open(at, self.out.left[at]) {
+                    own.iter_mut()
+                        .for_each(|it| it.push(self.out.bins.len() - 1));
                     live.push(self.out.bins.len() - 1);
                     candidates.push(self.out.bins.len() - 1);
                 }

@@ -1,19 +1,51 @@
 //! Explains why a pod group was left out of a plan, pool by pool.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 
-use super::Planner;
+use super::{Planner, Question};
 use crate::api::record::Cause;
 use crate::api::{Reason, labels};
-use crate::model::untolerated;
+use crate::model::{HostPort, untolerated};
 use crate::scheduling::hosts::HostState;
 use crate::scheduling::offerings::{PoolExplainer, QuotaBalance, mismatch};
 use crate::scheduling::topology::{PodGroup, RuleKind};
 
 impl<'a> Planner<'a> {
-    /// The most useful reason among the pools, with a message that covers them all, that pool first. `balance_left`
-    /// is what the plan left of limits and quota.
-    pub fn explain(&self, group: usize, balance_left: &QuotaBalance) -> Cause {
+    /// Why a group's pods were left out. `balance_left` is what the plan left of limits and quota.
+    pub fn cause(&mut self, at: usize, balance_left: &QuotaBalance) -> Arc<Cause> {
+        if let Some(known) = self.causes.get(&at) {
+            return Arc::clone(known);
+        }
+        let group = &self.groups.all[at];
+        let cause = if group.is_deferred {
+            Arc::new(Cause::new(
+                Reason::PlanningDeferred,
+                "its rules are costly to plan for, and this pass spent its budget on other such pods; it gets its turn in a later one",
+            ))
+        } else {
+            let held = (self.hosts.daemons.iter()).flat_map(|it| &it.set.shape.host_ports);
+            let is_held = |own: &&HostPort| held.clone().any(|it| it.clashes_with(own));
+            let question = Question {
+                terms: group.terms.clone(),
+                tolerations: &group.shape.tolerations,
+                requests: &group.shape.requests,
+                volumes: group.volumes.clone(),
+                ports: group.shape.host_ports.iter().filter(is_held).collect(),
+                rules: self.domain_rules(group),
+            };
+            let known = self.explanations.get(&question).cloned();
+            let cause = known.unwrap_or_else(|| Arc::new(self.explain(at, balance_left)));
+            self.explanations.insert(question, Arc::clone(&cause));
+            cause
+        };
+        self.causes.insert(at, Arc::clone(&cause));
+        cause
+    }
+
+    /// The most useful reason among the pools, with a message that covers them all, that pool first.
+    fn explain(&self, group: usize, balance_left: &QuotaBalance) -> Cause {
         let (group, offers) = (&self.groups.all[group], &self.sets.offers);
         // A pool that is held up by something that can change, such as quota, says more than one
         // that could never fit the pod.
@@ -116,15 +148,8 @@ impl<'a> Planner<'a> {
         always.then(|| mismatch(format!("DaemonSet {daemon} holds host port {port}")))
     }
 
-    /// Names the topology rules that no node of the pool meets, and a zone that cannot be had if
-    /// there is one.
-    fn unmet_topology(
-        &self,
-        group: &PodGroup,
-        explainer: &PoolExplainer,
-        fitting: Vec<usize>,
-    ) -> Cause {
-        let offers = &self.sets.offers;
+    /// Names the group's required rules that a new node may fail, and says whether it has a spread.
+    fn domain_rules(&self, group: &PodGroup) -> (String, bool) {
         let rules = group.rules(usize::MAX - 1, &self.groups.counters);
         let names = rules.iter().filter_map(|rule| match rule.kind {
             RuleKind::Affinity => Some(match self.groups.counters.claim_of(rule.counter) {
@@ -144,16 +169,28 @@ impl<'a> Planner<'a> {
             }
             _ => None,
         });
-        let names = names.unique().join(" and ");
+        let spreads = rules
+            .iter()
+            .any(|rule| matches!(rule.kind, RuleKind::Spread(_)));
+        (names.unique().join(" and "), spreads)
+    }
+
+    /// Names the topology rules that no node of the pool meets, and a zone that cannot be had if
+    /// there is one.
+    fn unmet_topology(
+        &self,
+        group: &PodGroup,
+        explainer: &PoolExplainer,
+        fitting: Vec<usize>,
+    ) -> Cause {
+        let offers = &self.sets.offers;
+        let (names, spreads) = self.domain_rules(group);
         if names.is_empty() {
             return mismatch(
                 "every node that it can make breaks the pod's anti-affinity to a daemon, or is not of the kind asked for",
             );
         }
         let unmet = format!("no node that it can make satisfies {names}");
-        let spreads = rules
-            .iter()
-            .any(|rule| matches!(rule.kind, RuleKind::Spread(_)));
         let mut hosts = self.hosts.all.iter();
         let awaits_nodes = spreads && hosts.any(|it| it.state == HostState::InFlight);
         let mut avoidances = fitting

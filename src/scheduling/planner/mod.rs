@@ -23,10 +23,13 @@ use super::pack::LaunchBuilder;
 use super::pricing::Ledger;
 use super::settings::MinValuesPolicy;
 use super::topology::{
-    ColocationRules, Counter, GroupStage, NodeFilters, PodGroups, Stage, Storage,
+    ColocationRules, Counter, GroupStage, NodeFilters, PodGroups, PodsToPlan, Stage, Storage,
+    VolumeNeeds,
 };
+use crate::api::Resources;
 use crate::api::record::Cause;
-use crate::model::{Pdb, Pod, Snapshot, Taint, TaintEffect};
+use crate::model::requirements::Requirements;
+use crate::model::{HostPort, Pdb, Pod, Snapshot, Taint, TaintEffect, Toleration};
 
 /// Everything that is worked out once for a snapshot, and reused by each solve.
 pub struct Planner<'a> {
@@ -42,8 +45,8 @@ pub struct Planner<'a> {
     pub stages: FnvHashMap<GroupStage, Rc<Stage<'a>>>,
     /// Equal rules share one allocation, so that they can be compared by pointer.
     pub host_rules: FnvHashMap<ColocationRules, Rc<ColocationRules>>,
-    /// The cache of [`Self::with_daemon`].
-    pub daemon_offerings: FnvHashMap<Counter, OfferingSet>,
+    /// By a list of daemons: the offers that would run one of them, and the rest.
+    pub daemon_offerings: FnvHashMap<Vec<usize>, (OfferingSet, OfferingSet)>,
     /// The offers that are not avoided.
     pub launchable: OfferingSet,
     /// The offers that are in a zone.
@@ -62,7 +65,22 @@ pub struct Planner<'a> {
     pub committed: CommittedPlans,
     /// By group, why its pods were left out.
     pub causes: FnvHashMap<usize, Arc<Cause>>,
+    /// The same, by all that an explanation depends on.
+    explanations: FnvHashMap<Question<'a>, Arc<Cause>>,
     pub launches: LaunchBuilder,
+}
+
+/// All that the explanation for a group depends on. Tenants that differ only in their selectors
+/// share one.
+#[derive(PartialEq, Eq, Hash)]
+struct Question<'a> {
+    terms: Vec<Requirements>,
+    tolerations: &'a [Toleration],
+    requests: &'a Resources,
+    volumes: VolumeNeeds<'a>,
+    /// Those of its host ports that some daemon holds.
+    ports: Vec<&'a HostPort>,
+    rules: (String, bool),
 }
 
 /// What the plans committed so far have changed, apart from the hosts' free resources.
@@ -94,11 +112,23 @@ impl<'a> Planner<'a> {
         let hosts = Hosts::new(snapshot, market, &storage, &options.leaving);
         let mut pods = waiting_pods(snapshot, &hosts, now);
         pods.extend(&snapshot.buffer_pods);
-        (!pods.is_empty()).then(|| Self::new(pods, hosts, &storage, snapshot, market, options, now))
+        let waiting = pods.len();
+        (waiting > 0).then(|| {
+            Self::new(
+                (pods, waiting),
+                hosts,
+                &storage,
+                snapshot,
+                market,
+                options,
+                now,
+            )
+        })
     }
 
+    /// The first `waiting` of `pods` wait now.
     pub fn new(
-        pods: Vec<&'a Arc<Pod>>,
+        (pods, waiting): (Vec<&'a Arc<Pod>>, usize),
         hosts: Hosts<'a>,
         storage: &Storage<'a>,
         snapshot: &'a Snapshot,
@@ -108,18 +138,18 @@ impl<'a> Planner<'a> {
     ) -> Self {
         let requests = pods.iter().map(|pod| &pod.shape.requests);
         let dimensions = Dimensions::new(requests, |name| market.offers(name));
-        let groups = PodGroups::new(
-            &pods,
-            &hosts,
-            snapshot,
-            storage,
-            &dimensions,
-            &options.settings,
-        );
+        let to_plan = PodsToPlan {
+            pods: &pods,
+            waiting,
+            sizes: market.catalog.sizes.len(),
+            options,
+            now,
+        };
+        let groups = PodGroups::new(&to_plan, &hosts, snapshot, storage, &dimensions);
         let bill = hosts.bill(snapshot, market);
         let mut offers = Offers::new(
             NodeSource::dynamic_pools(snapshot, options),
-            &groups.label_choices(),
+            &groups.label_choices(&to_plan),
             dimensions,
             &hosts,
             market,
@@ -164,7 +194,7 @@ impl<'a> Planner<'a> {
                 .collect(),
             sets,
             hosts: Rc::new(hosts),
-            waiting: pods.len(),
+            waiting,
             pods,
             committed: CommittedPlans {
                 balance: offers.balance.clone(),
@@ -173,6 +203,7 @@ impl<'a> Planner<'a> {
             },
             bill,
             causes: FnvHashMap::default(),
+            explanations: FnvHashMap::default(),
             launches: LaunchBuilder::default(),
         }
     }

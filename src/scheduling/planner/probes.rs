@@ -23,7 +23,9 @@ impl Planner<'_> {
             return Vec::new();
         }
         let mut due = Vec::new();
-        for group in self.causes.keys().sorted().map(|at| &self.groups.all[*at]) {
+        let left_out = self.causes.keys().sorted().map(|at| &self.groups.all[*at]);
+        let left_out = left_out.filter(|group| !group.is_deferred);
+        for group in left_out.unique_by(|it| (&it.terms, it.need, &it.shape.tolerations)) {
             let mut avoided = Vec::new();
             for (pool, source) in offers.pools.iter().enumerate() {
                 let explainer = self.explainer(pool, &offers.balance);

@@ -8,11 +8,10 @@ use super::Planner;
 use crate::api::labels;
 use crate::model::requirements::{LabelRequirement, Requirements};
 use crate::model::{DISK_DRIVER, Spread};
-use crate::scheduling::math::BitSet;
 use crate::scheduling::offerings::OfferingSet;
 use crate::scheduling::topology::{
-    Cap, ColocationRules, Counter, DomainRule, NodeConstraints, NodeFilter, PodGroup, RuleKind,
-    Stage, TopologyPlacement, TopologyRule,
+    Cap, ColocationRules, Counter, DomainRule, Exclusion, NodeConstraints, NodeFilter, PodGroup,
+    RuleKind, Stage, TopologyPlacement, TopologyRule,
 };
 
 impl<'a> Planner<'a> {
@@ -104,7 +103,7 @@ impl<'a> Planner<'a> {
                 }
                 _ => Vec::new(),
             },
-            counts_itself: group.counters.contains(&rule.counter),
+            counts_itself: rule.selects(&group.counters),
             rule,
         });
         let domain_rules = domain_rules.collect_vec();
@@ -168,8 +167,7 @@ impl<'a> Planner<'a> {
             ..ColocationRules::default()
         };
         for rule in rules {
-            let own = u32::from(group.counters.contains(&rule.counter));
-            let with_daemon = self.with_daemon(rule.counter);
+            let counts_itself = rule.selects(&group.counters);
             let cap = |most| Cap {
                 counter: rule.counter,
                 most,
@@ -181,12 +179,16 @@ impl<'a> Planner<'a> {
                 // launched.
                 RuleKind::Spread(spread) => host_rules.caps.push(cap(spread.max_skew)),
                 RuleKind::AntiAffinity | RuleKind::Port => {
-                    host_rules.caps.push(cap(own));
-                    if with_daemon != OfferingSet::EMPTY {
-                        let clear = BitSet::of(self.sets.offers.all.len(), |offer| {
-                            !self.sets.contains(with_daemon, offer)
-                        });
-                        let clear = self.sets.of(clear);
+                    if rule.spared.is_empty() {
+                        host_rules.caps.push(cap(counts_itself.into()));
+                    } else {
+                        host_rules.exclusions.push(Rc::new(Exclusion {
+                            counter: rule.counter,
+                            spared: rule.spared.clone(),
+                            counts_itself,
+                        }));
+                    }
+                    if let Some((_, clear)) = self.by_daemons(|own| rule.selects(own)) {
                         *offerings = self.sets.intersect(*offerings, clear);
                     }
                 }
@@ -201,21 +203,29 @@ impl<'a> Planner<'a> {
 
     /// The offers that would run a daemon that is in this counter.
     pub fn with_daemon(&mut self, counter: Counter) -> OfferingSet {
-        *self.daemon_offerings.entry(counter).or_insert_with(|| {
-            let daemons = (self.groups.of_daemon.iter())
-                .positions(|counters| counters.contains(&counter))
-                .collect_vec();
-            if daemons.is_empty() {
-                return OfferingSet::EMPTY;
-            }
-            let offers = &self.sets.offers;
-            self.sets.of(offers.filter(|offer| {
-                offers.overheads[offer.overhead]
-                    .daemons
-                    .iter()
-                    .any(|daemon| daemons.contains(daemon))
-            }))
-        })
+        let found = self.by_daemons(|own| own.binary_search(&counter).is_ok());
+        found.map_or(OfferingSet::EMPTY, |(with, _)| with)
+    }
+
+    /// The offers that would run a daemon whose counters `selects` picks, and the rest. `None` if
+    /// it picks no daemon.
+    fn by_daemons(
+        &mut self,
+        selects: impl Fn(&[Counter]) -> bool,
+    ) -> Option<(OfferingSet, OfferingSet)> {
+        let daemons = self.groups.of_daemon.iter().positions(|own| selects(own));
+        let daemons = Some(daemons.collect_vec()).filter(|it| !it.is_empty())?;
+        let known = self.daemon_offerings.entry(daemons);
+        Some(*known.or_insert_with_key(|daemons| {
+            let offers = Rc::clone(&self.sets.offers);
+            let [with, without] = [true, false].map(|wanted| {
+                self.sets.of(offers.filter(|offer| {
+                    let mut own = offers.overheads[offer.overhead].daemons.iter();
+                    own.any(|daemon| daemons.contains(daemon)) == wanted
+                }))
+            });
+            (with, without)
+        }))
     }
 
     /// The nodes that a spread counts: those that pass its `nodeAffinityPolicy` and

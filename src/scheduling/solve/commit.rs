@@ -60,7 +60,7 @@ impl<'a> Planner<'a> {
                 for counter in item_pods[item]
                     .by_ref()
                     .take(count as usize)
-                    .flat_map(|(_, (group, _))| &groups.all[*group].counters)
+                    .flat_map(|(_, (group, _))| groups.all[*group].counters.iter())
                 {
                     self.committed
                         .bought

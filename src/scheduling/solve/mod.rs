@@ -97,6 +97,13 @@ impl<'a> Planner<'a> {
                 &first.uid,
             )
         });
+        let deferred = batches
+            .iter()
+            .filter(|it| self.groups.all[it.group].is_deferred);
+        plan.deferred = deferred
+            .flat_map(|it| it.pods.iter().copied())
+            .cloned()
+            .collect();
         let Solution {
             assignment,
             packing,
@@ -173,9 +180,9 @@ impl<'a> Planner<'a> {
                 plan.unschedulable.push(Unschedulable { pod, cause });
                 continue;
             }
-            if !self.causes.contains_key(&group) {
-                let cause = Arc::new(self.explain(group, balance_left));
-                self.causes.insert(group, cause);
+            let cause = self.cause(group, balance_left);
+            if cause.reason == Reason::PlanningDeferred && !self.groups.all[group].is_deferred {
+                plan.deferred.push(Arc::clone(pod));
             }
             let list = if self.groups.all[group].opts_out() && pod.node_name.is_none() {
                 &mut plan.ignored
@@ -184,7 +191,7 @@ impl<'a> Planner<'a> {
             };
             list.push(Unschedulable {
                 pod: Arc::clone(pod),
-                cause: Arc::clone(&self.causes[&group]),
+                cause,
             });
         }
     }

@@ -11,6 +11,7 @@ mod pools;
 mod properties;
 mod real_nodes;
 mod sizes;
+mod tenants;
 mod topology;
 mod volumes;
 

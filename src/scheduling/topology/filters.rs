@@ -34,6 +34,9 @@ pub struct NodeFilter {
 /// One value of a topology key, as an index of [`TopologyKey::values`].
 pub type Domain = usize;
 
+/// With more domains than this, looking at each host is faster than a set for each domain.
+const MAX_INDEXED_DOMAINS: usize = 64;
+
 /// A topology key, with the domain of every host and offer.
 pub struct TopologyKey {
     pub number: usize,
@@ -41,6 +44,8 @@ pub struct TopologyKey {
     pub of_host: Vec<Option<Domain>>,
     /// The offers in each domain, and those that lack the label.
     pub by_domain: Vec<(Option<Domain>, OfferingSet)>,
+    /// Likewise the hosts. Empty if there are more than [`MAX_INDEXED_DOMAINS`].
+    pub hosts_by_domain: Vec<(Option<Domain>, BitSet)>,
 }
 
 impl TopologyKey {
@@ -143,9 +148,15 @@ impl<'a> NodeFilters<'a> {
                 )
             };
             let by_domain = on_offer.iter().sorted().dedup().map(in_domain).collect();
+            let of_host = on_hosts.iter().map(domain).collect_vec();
+            let indexed = of_host.iter().copied().zip(0..);
+            let indexed = indexed.filter(|_| values.len() <= MAX_INDEXED_DOMAINS);
             Rc::new(TopologyKey {
                 number,
-                of_host: on_hosts.iter().map(domain).collect(),
+                hosts_by_domain: (indexed.into_group_map().into_iter())
+                    .map(|(domain, hosts)| (domain, BitSet::from_iter(hosts)))
+                    .collect(),
+                of_host,
                 by_domain,
                 values,
             })

@@ -1,12 +1,15 @@
 //! Sorts pods into groups that are the same to the scheduler, and counts the running pods for their
 //! rules.
 
+use std::cmp::Reverse;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use fnv::FnvHashMap;
 use itertools::Itertools;
 
+use super::budget::{Demand, PodsToPlan, Verdict, admit};
+use super::classes::{Class, Classes};
 use super::colocation::{Counter, HostPodCounts};
 use super::counters::Counters;
 use super::relaxation::{Relaxation, RuleKind, TopologyRule};
@@ -17,11 +20,6 @@ use crate::model::{DISK_DRIVER, Pod, PodShape, Snapshot};
 use crate::scheduling::hosts::{HostState, Hosts};
 use crate::scheduling::math::{Dimensions, ResourceVector};
 use crate::scheduling::offerings::LabelChoice;
-use crate::scheduling::settings::Settings;
-
-/// Bounds the work for one pod: every pass may try each of its node selector terms at each level of
-/// its [`Relaxation`].
-const MAX_CHOICES: usize = 512;
 
 /// Pods with the same shape and volume needs, which are in the same counters.
 pub struct PodGroup<'a> {
@@ -32,8 +30,11 @@ pub struct PodGroup<'a> {
     pub terms: Vec<Requirements>,
     /// What each pod takes from a new node.
     pub need: ResourceVector,
-    /// The counters that its pods are in.
-    pub counters: Vec<Counter>,
+    /// The counters that its pods are in, sorted.
+    pub counters: Rc<[Counter]>,
+    /// Whether this pass has no [budget](super::budget) for it. Its rules are then not known, and
+    /// its pods only keep the places that they have.
+    pub is_deferred: bool,
 }
 
 pub struct PodGroups<'a> {
@@ -44,7 +45,7 @@ pub struct PodGroups<'a> {
     /// Per counter, the host of each running pod in it.
     pub residents: Vec<Vec<usize>>,
     /// Per daemon, the counters that its pods are in.
-    pub of_daemon: Vec<Vec<Counter>>,
+    pub of_daemon: Vec<Rc<[Counter]>>,
     /// Per host, the counts for the rules about a single node.
     pub host_counts: Vec<HostPodCounts>,
     /// Whether any pod, running or not, spreads over zones.
@@ -53,129 +54,97 @@ pub struct PodGroups<'a> {
 
 impl<'a> PodGroups<'a> {
     pub fn new(
-        pods: &[&'a Arc<Pod>],
+        to_plan: &PodsToPlan<'_, 'a>,
         hosts: &Hosts<'a>,
         snapshot: &'a Snapshot,
         storage: &Storage<'a>,
         dimensions: &Dimensions,
-        settings: &Settings,
     ) -> Self {
-        let mut counters = Counters::new(snapshot);
+        let (pods, mut classes) = (to_plan.pods, Classes::new(snapshot));
         let staying = || {
-            hosts
-                .all
-                .iter()
-                .enumerate()
-                .filter(|(_, host)| host.state != HostState::Leaving)
+            let all = hosts.all.iter().enumerate();
+            all.filter(|(_, host)| host.state != HostState::Leaving)
         };
-        let everyone = || {
-            pods.iter()
-                .chain(staying().flat_map(|(_, host)| &host.pods))
-        };
-        let shared = storage.shared(everyone().copied(), &mut counters);
-        let mut inverse_counters = FnvHashMap::default();
-        let mut spreads_over_zones = false;
-        for pod in everyone() {
-            inverse_counters
-                .entry(Arc::as_ptr(&pod.shape))
-                .or_insert_with(|| {
-                    spreads_over_zones |= pod
-                        .shape
-                        .spreads
-                        .iter()
-                        .any(|spread| spread.topology_key == labels::ZONE);
-                    counters.inverse_counters(&pod.shape)
-                });
-        }
-        let mut relaxations = FnvHashMap::default();
-        for pod in pods {
-            relaxations
-                .entry(Arc::as_ptr(&pod.shape))
-                .or_insert_with(|| Rc::new(Relaxation::new(&pod.shape, settings, &mut counters)));
-        }
+        let on_hosts = || staying().flat_map(|(_, host)| host.pods.iter().copied());
+        let mut class_of = |pod: &'a Arc<Pod>| classes.number(&pod.shape, &pod.labels);
+        let class_of_pod = pods.iter().copied().map(&mut class_of).collect_vec();
+        let running = on_hosts().map(class_of).collect_vec();
+        let spreads_over_zones = (classes.all.iter().flat_map(|it| &it.shape.spreads))
+            .any(|spread| spread.topology_key == labels::ZONE);
+        let daemons = hosts.daemons.iter().map(|it| it.set);
+        let daemons = (daemons.map(|it| classes.number(&it.shape, &it.labels))).collect_vec();
 
-        let mut classes = FnvHashMap::default();
-        let mut classify = |pod: &'a Pod| -> Rc<[Counter]> {
-            let shape = Arc::as_ptr(&pod.shape);
-            let class = classes
-                .entry((shape, Arc::as_ptr(&pod.labels)))
-                .or_insert_with(|| {
-                    counters
-                        .of(&pod.shape, &pod.labels, &inverse_counters[&shape])
-                        .into()
-                });
+        let mut counters = Counters::new(classes.all);
+        let shared = storage.shared(pods.iter().copied().chain(on_hosts()), &mut counters);
+        let demand = Demand {
+            to_plan,
+            class_of_pod: &class_of_pod,
+            running: &running,
+            hosts,
+            snapshot,
+        };
+        let (verdicts, of_class) = admit(&demand, &mut counters);
+        let counters_of = |pod: &'a Pod, class: Class| -> Rc<[Counter]> {
             if pod.volume_claims.is_empty() {
-                return Rc::clone(class);
+                return Rc::clone(&of_class[class]);
             }
             let mounting = shared.of(pod).map(|volume| volume.counter);
-            class.iter().copied().chain(mounting).sorted().collect()
+            let all = of_class[class].iter().copied().chain(mounting);
+            all.sorted().collect()
         };
-        let mut all = Vec::new();
-        let mut numbers = FnvHashMap::default();
-        let group_of = |&pod: &&'a Arc<Pod>| {
-            if pod.shape.claims_devices {
-                return Err(
-                    "it has dynamic resource claims, and Azure does not say which devices a new node would have".to_owned(),
-                );
+
+        let (mut all, mut numbers) = (Vec::new(), FnvHashMap::default());
+        let mut without_volumes = vec![None; of_class.len()];
+        let no_rules = Rc::new(Relaxation::default());
+        let group_of = |(&pod, &class): (&&'a Arc<Pod>, &Class)| {
+            let has_volumes = !pod.volume_claims.is_empty() || pod.inline_disks > 0;
+            if let Some(group) = without_volumes[class].filter(|_| !has_volumes) {
+                return Ok(group);
             }
-            let levels = relaxations[&Arc::as_ptr(&pod.shape)].last_level + 1;
-            if levels.saturating_mul(pod.shape.node_terms.len()) > MAX_CHOICES {
-                return Err(format!(
-                    "its node selector terms, times one more than its preferences, exceed the limit of {MAX_CHOICES}"
-                ));
+            let (relaxation, is_deferred) = match &verdicts[class] {
+                Verdict::Planned(relaxation) => (relaxation, false),
+                Verdict::Deferred => (&no_rules, true),
+                Verdict::Refused(why) => return Err(why.clone()),
+            };
+            let (own, volumes) = (counters_of(pod, class), storage.needs(pod, &shared)?);
+            let key = (Arc::as_ptr(&pod.shape), is_deferred, own, volumes);
+            let group = *numbers.entry(key).or_insert_with_key(|(.., own, volumes)| {
+                let disks = volumes.attachments.get(DISK_DRIVER).copied().unwrap_or(0);
+                all.push(PodGroup {
+                    shape: &pod.shape,
+                    relaxation: Rc::clone(relaxation),
+                    terms: volumes.narrow(&pod.shape.node_terms),
+                    need: dimensions.requested(&pod.shape.requests, disks),
+                    volumes: volumes.clone(),
+                    counters: Rc::clone(own),
+                    is_deferred,
+                });
+                all.len() - 1
+            });
+            if !has_volumes {
+                without_volumes[class] = Some(group);
             }
-            let key = (
-                Arc::as_ptr(&pod.shape),
-                classify(pod),
-                storage.needs(pod, &shared)?,
-            );
-            Ok(*numbers
-                .entry(key)
-                .or_insert_with_key(|(shape, counters, volumes)| {
-                    all.push(PodGroup {
-                        shape: &pod.shape,
-                        relaxation: Rc::clone(&relaxations[shape]),
-                        terms: volumes.narrow(&pod.shape.node_terms),
-                        need: dimensions.requested(
-                            &pod.shape.requests,
-                            volumes.attachments.get(DISK_DRIVER).copied().unwrap_or(0),
-                        ),
-                        volumes: volumes.clone(),
-                        counters: counters.to_vec(),
-                    });
-                    all.len() - 1
-                }))
+            Ok(group)
         };
-        let of_pod = pods.iter().map(group_of).collect();
+        let of_pod = pods.iter().zip(&class_of_pod).map(group_of).collect();
 
         let mut residents = vec![Vec::new(); counters.len()];
         let mut host_counts = vec![HostPodCounts::default(); hosts.all.len()];
-        let of_daemon = hosts
-            .daemons
-            .iter()
-            .map(|daemon| counters.of(&daemon.set.shape, &daemon.set.labels, &[]))
-            .collect_vec();
-        for (at, host) in staying().filter(|_| !residents.is_empty()).collect_vec() {
-            let running = host
-                .pods
-                .iter()
-                .filter(|pod| pod.is_active())
-                .map(|pod| classify(pod))
-                .collect_vec();
-            let to_come = host
-                .daemons_to_come
-                .iter()
-                .flat_map(|daemon| &of_daemon[*daemon]);
-            for &counter in running
-                .iter()
-                .flat_map(|counters| counters.iter())
-                .chain(to_come)
-            {
-                residents[counter].push(at);
-                if counters.is_per_node(counter) {
-                    host_counts[at].add_running(counter);
-                }
-            }
+        // A daemon that has yet to come is counted, but keeps no pod away.
+        let of_daemon = daemons.iter().map(|class| {
+            let own = of_class[*class].iter().copied();
+            own.filter(|it| !counters.is_inverse(*it)).collect()
+        });
+        let of_daemon: Vec<Rc<[Counter]>> = of_daemon.collect();
+        let mut running = running.into_iter();
+        for (at, host) in staying().filter(|_| counters.len() > 0) {
+            let active = (host.pods.iter().zip(&mut running)).filter(|(pod, _)| pod.is_active());
+            let active = active.map(|(pod, class)| counters_of(pod, class));
+            let to_come = (host.daemons_to_come.iter()).map(|it| Rc::clone(&of_daemon[*it]));
+            let own = active.chain(to_come).collect_vec();
+            let own = own.iter().flat_map(|it| it.iter().copied());
+            own.clone().for_each(|counter| residents[counter].push(at));
+            host_counts[at].add_running(own.filter(|it| counters.is_per_node(*it)));
         }
         Self {
             all,
@@ -188,10 +157,19 @@ impl<'a> PodGroups<'a> {
         }
     }
 
-    /// What the groups ask of the labels that pools leave open.
-    pub fn label_choices(&self) -> Vec<LabelChoice<'a>> {
+    /// What the groups ask of the labels that pools leave open. A pool may not have room for all
+    /// the choices, so those of the pods that have been deferred the longest come first.
+    pub fn label_choices(&self, to_plan: &PodsToPlan) -> Vec<LabelChoice<'a>> {
+        let mut deferrals = vec![0; self.all.len()];
+        for (pod, group) in to_plan.pods.iter().zip(&self.of_pod) {
+            if let Ok(group) = *group {
+                let own = to_plan.options.nominations.deferrals(&pod.uid);
+                deferrals[group] = own.max(deferrals[group]);
+            }
+        }
+        let planned = (self.all.iter().zip(deferrals)).filter(|(it, _)| !it.is_deferred);
         let mut label_choices = Vec::new();
-        for group in &self.all {
+        for (group, _) in planned.sorted_by_key(|(_, deferrals)| Reverse(*deferrals)) {
             let keys = group
                 .relaxation
                 .rules
@@ -229,20 +207,19 @@ impl<'a> PodGroup<'a> {
             .iter()
             .filter(|rule| level < rule.dropped_at)
             .cloned();
-        let inverse = self
-            .counters
-            .iter()
-            .flat_map(|counter| counters.inverse_rules(*counter));
+        let inverse = counters.inverse_rules(&self.counters);
         let disks = self.volumes.shared.iter().filter(|disk| disk.picks_zone);
         let own = own.chain(disks.map(|disk| TopologyRule {
             kind: RuleKind::Affinity,
             counter: disk.counter,
+            spared: Vec::new(),
             key: labels::ZONE,
             dropped_at: usize::MAX,
         }));
-        own.chain(inverse.map(|&(counter, key)| TopologyRule {
+        own.chain(inverse.map(|(counter, spared, key)| TopologyRule {
             kind: RuleKind::AntiAffinity,
             counter,
+            spared,
             key,
             dropped_at: usize::MAX,
         }))
@@ -251,9 +228,17 @@ impl<'a> PodGroup<'a> {
 
     /// Whether the group has an affinity to other pods, which must therefore be placed first.
     pub fn follows_others(&self) -> bool {
-        self.relaxation.rules.iter().any(|rule| {
-            matches!(rule.kind, RuleKind::Affinity) && !self.counters.contains(&rule.counter)
-        })
+        self.relaxation
+            .rules
+            .iter()
+            .any(|rule| matches!(rule.kind, RuleKind::Affinity) && !rule.selects(&self.counters))
+    }
+
+    /// The counters whose growth may give the group's pods a place that they lacked.
+    pub fn awaited_counters(&self) -> impl Iterator<Item = Counter> {
+        let rules = self.relaxation.rules.iter();
+        let rules = rules.filter(|it| matches!(it.kind, RuleKind::Affinity | RuleKind::Spread(_)));
+        (rules.map(|it| it.counter)).chain(self.volumes.shared.iter().map(|it| it.counter))
     }
 
     /// The counter of the pods with one of which the group's must share a node.

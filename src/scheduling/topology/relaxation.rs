@@ -21,13 +21,30 @@ pub enum RuleKind<'a> {
 pub struct TopologyRule<'a> {
     pub kind: RuleKind<'a>,
     pub counter: Counter,
+    /// For an anti-affinity, the parts of `counter` that it does not select. They do not overlap.
+    pub spared: Vec<Counter>,
     pub key: &'a str,
     /// The first level at which the rule no longer applies; `usize::MAX` for a required rule.
     pub dropped_at: usize,
 }
 
+impl TopologyRule<'_> {
+    pub fn counters(&self) -> impl Iterator<Item = Counter> {
+        [self.counter]
+            .into_iter()
+            .chain(self.spared.iter().copied())
+    }
+
+    /// Whether it counts a pod that is in these counters, which are sorted.
+    pub fn selects(&self, counters: &[Counter]) -> bool {
+        let is_in = |counter: &Counter| counters.binary_search(counter).is_ok();
+        is_in(&self.counter) && !self.spared.iter().any(is_in)
+    }
+}
+
 /// A shape's rules and preferences. Preferences are dropped one at a time, and a level is the
 /// number dropped so far.
+#[derive(Default)]
 pub struct Relaxation<'a> {
     pub rules: Vec<TopologyRule<'a>>,
     /// Preferred node affinities, each with the level at which it is dropped. Only the first that
@@ -48,6 +65,7 @@ impl<'a> Relaxation<'a> {
             if required { usize::MAX } else { last_level }
         };
         let mut rules = Vec::new();
+        let mut all_required = None;
         for term in shape
             .affinity
             .iter()
@@ -55,13 +73,15 @@ impl<'a> Relaxation<'a> {
         {
             // kube-scheduler looks for pods that match all of the required terms at once.
             let counter = if term.required {
-                counters.matching(shape.affinity.iter().filter(|term| term.required))
+                let required = shape.affinity.iter().filter(|term| term.required);
+                *all_required.get_or_insert_with(|| counters.matching(required))
             } else {
                 counters.matching([term])
             };
             rules.push(TopologyRule {
                 kind: RuleKind::Affinity,
                 counter,
+                spared: Vec::new(),
                 key: &term.topology_key,
                 dropped_at: dropped_at(term.required),
             });
@@ -71,9 +91,11 @@ impl<'a> Relaxation<'a> {
             .iter()
             .filter(|term| term.required || respected)
         {
+            let (counter, spared) = counters.repelled_by(term);
             rules.push(TopologyRule {
                 kind: RuleKind::AntiAffinity,
-                counter: counters.matching([term]),
+                counter,
+                spared: spared.into_iter().collect(),
                 key: &term.topology_key,
                 dropped_at: dropped_at(term.required),
             });
@@ -93,6 +115,7 @@ impl<'a> Relaxation<'a> {
             rules.push(TopologyRule {
                 kind: RuleKind::Spread(spread),
                 counter,
+                spared: Vec::new(),
                 key: &spread.topology_key,
                 dropped_at: dropped_at(spread.required),
             });
@@ -101,12 +124,10 @@ impl<'a> Relaxation<'a> {
             rules.push(TopologyRule {
                 kind: RuleKind::Port,
                 counter: counters.port(port),
+                spared: Vec::new(),
                 key: labels::HOSTNAME,
                 dropped_at: usize::MAX,
             });
-        }
-        for rule in &rules {
-            counters.count_over(rule.counter, rule.key);
         }
         Self {
             rules,

@@ -21,6 +21,7 @@ pub mod mirror;
 pub mod process;
 pub mod prometheus;
 pub mod scenario;
+pub mod tenants;
 pub mod tools;
 pub mod up;
 pub mod wait;

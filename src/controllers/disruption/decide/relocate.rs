@@ -15,6 +15,7 @@ use super::search::Search;
 use super::spot;
 use super::stranded::{Pair, bound_pods, follows, host_terms, plan_evicted};
 use super::view::ManagedNode;
+use crate::api::Reason;
 use crate::api::period::after;
 use crate::api::{MoveReason, taints};
 use crate::model::Pod;
@@ -30,7 +31,10 @@ impl<'s, 'a> Search<'s, 'a> {
             return;
         }
         let current = provision(inputs.snapshot, market, inputs.options, inputs.now);
-        let stranded: HashSet<_> = current.unschedulable.iter().map(|it| &it.pod.uid).collect();
+        let stranded: HashSet<_> = (current.unschedulable.iter())
+            .filter(|it| it.cause.reason != Reason::PlanningDeferred)
+            .map(|it| &it.pod.uid)
+            .collect();
         let chosen = waiting.into_iter().filter_map(|(pods, leaders)| {
             let follower = pods.into_iter().find(|pod| stranded.contains(&pod.uid))?;
             self.choose_leader(follower, leaders)
