@@ -70,9 +70,9 @@ fn a_pods_whole_wait_is_told_while_it_lasts_once_it_has_a_node_and_when_it_is_go
 }
 
 #[test]
-fn no_reason_is_made_up_for_a_pod_that_has_not_been_planned() {
+fn a_pod_that_has_long_not_been_planned_is_told_so() {
     let explained = explain(&view(json!([])), "po/web").unwrap();
-    assert_eq!(explained.reason, None);
+    assert_eq!(explained.reason.unwrap(), "NotPlanned");
     assert!(explained.summary.contains("windlass doctor"));
 }
 

@@ -83,7 +83,7 @@ impl<'a> Planner<'a> {
             let same = causes
                 .iter()
                 .filter(|(.., cause)| cause.message == *message);
-            match same.map(|(pool, ..)| *pool).collect_vec()[..] {
+            match same.map(|(pool, ..)| *pool).sorted().collect_vec()[..] {
                 [pool] => format!("pool {pool}: {message}"),
                 ref pools => format!("each of the pools {}: {message}", pools.join(", ")),
             }
