@@ -30,7 +30,7 @@ pub enum Bench {
     /// Its memory and series while a cluster grows from nothing and shrinks again, ten times
     Rounds(rounds::Args),
     /// Calls, times, memory, bills and evictions, beside a real Karpenter
-    Karpenter(karpenter::Args),
+    Karpenter(Box<karpenter::Args>),
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -45,6 +45,6 @@ pub async fn run(bench: Bench) -> Result<()> {
         Bench::Roll(args) => roll::run(args).await,
         Bench::Scale(args) => scale::run(args).await,
         Bench::Rounds(args) => rounds::run(args).await,
-        Bench::Karpenter(args) => karpenter::run(args).await,
+        Bench::Karpenter(args) => karpenter::run(*args).await,
     }
 }
