@@ -37,6 +37,7 @@ impl MoveHistory {
     }
 
     /// The latest move that removed the Node or claim of this name.
+    #[cfg(test)]
     pub fn report_of(&self, name: &str) -> Option<&MoveReport> {
         self.reports.iter().rev().find(|report| {
             report
