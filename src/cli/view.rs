@@ -16,9 +16,9 @@ use super::output::warn;
 use super::pools::{AgentPoolsView, optional};
 use crate::agentpool::autoscaler;
 use crate::api::{NodeClaim, NodePool, labels, setting};
-use crate::cluster::Cluster;
 use crate::cluster::events::COMPONENT;
 use crate::cluster::write::status_code;
+use crate::cluster::{Cluster, Extras};
 use crate::controllers::disruption::decide::DisruptionStatuses;
 use crate::controllers::journal::{self, Journal, PodWait};
 use crate::controllers::pricing::decide::billed;
@@ -40,6 +40,8 @@ pub struct ClusterArgs {
     /// Whether to read every workload and Service too.
     #[arg(skip)]
     pub with_workloads: bool,
+    #[arg(skip)]
+    pub without_pods: bool,
     /// Whether to read the journal too.
     #[arg(skip)]
     pub with_journal: bool,
@@ -119,8 +121,12 @@ impl ClusterArgs {
             if !machines {
                 return Ok(Default::default());
             }
+            let extras = Extras {
+                pods: !self.without_pods,
+                workloads: self.with_workloads,
+            };
             let (cluster, stored) = tokio::try_join!(
-                Cluster::read(&client, self.with_workloads, self.timeout),
+                Cluster::read(&client, extras, self.timeout),
                 self.stored(&client)
             )?;
             let mut snapshot = cluster.snapshot();

@@ -64,8 +64,14 @@ macro_rules! cached {
             /// Keeps every kind up to date for ever. [`Cluster::blockers`] names each until it is
             /// listed.
             pub fn watch(self: &Arc<Self>, client: &kube::Client) -> impl Future<Output = anyhow::Result<()>> + use<> {
+                self.watch_all_but(client, "")
+            }
+
+            pub(super) fn watch_all_but(self: &Arc<Self>, client: &kube::Client, kind: &str) -> impl Future<Output = anyhow::Result<()>> + use<> {
                 let mut watches = tokio::task::JoinSet::new();
-                $(watches.spawn(watch::follow::<$kind>(self.clone(), Api::all(client.clone()), Default::default(), $need));)*
+                $(if <$kind>::kind(&()) != kind {
+                    watches.spawn(watch::follow::<$kind>(self.clone(), Api::all(client.clone()), Default::default(), $need));
+                })*
                 async move { Ok(watches.join_next().await.transpose().map(drop)?) }
             }
         }
@@ -131,25 +137,5 @@ impl Cluster {
             watch.await;
             Ok(())
         }
-    }
-
-    /// Lists every kind once, for commands that need no watch.
-    pub async fn read(
-        client: &kube::Client,
-        watches_workloads: bool,
-        timeout: std::time::Duration,
-    ) -> anyhow::Result<Arc<Self>> {
-        let cluster = Arc::new(Self::new(watches_workloads));
-        let _watches = cluster.watch(client);
-        if tokio::time::timeout(timeout, cluster.synced())
-            .await
-            .is_err()
-        {
-            anyhow::bail!(
-                "could not read the cluster: {}",
-                cluster.blockers().join("; ")
-            );
-        }
-        Ok(cluster)
     }
 }

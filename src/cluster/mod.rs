@@ -16,6 +16,7 @@
 pub mod events;
 mod kinds;
 pub mod queue;
+mod read;
 mod store;
 mod stream;
 mod trimmed;
@@ -26,6 +27,7 @@ pub mod write;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::read::Extras;
 use k8s_openapi::api::core::v1::ConfigMap;
 pub use kinds::written_by_karpenter;
 use kube::Resource;

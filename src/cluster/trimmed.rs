@@ -23,9 +23,14 @@ pub(super) struct Trimmed<K: Cached> {
 
 impl<'de, K: Cached + DeserializeOwned> Deserialize<'de> for Trimmed<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = DeserializeGuard::<K>::deserialize(deserializer)?;
+        DeserializeGuard::<K>::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl<K: Cached> From<DeserializeGuard<K>> for Trimmed<K> {
+    fn from(object: DeserializeGuard<K>) -> Self {
         let meta = object.meta();
-        Ok(Self {
+        Self {
             identity: ObjectMeta {
                 name: meta.name.clone(),
                 namespace: meta.namespace.clone(),
@@ -34,7 +39,7 @@ impl<'de, K: Cached + DeserializeOwned> Deserialize<'de> for Trimmed<K> {
                 ..ObjectMeta::default()
             },
             kept: object.0.map(K::trim).map_err(|invalid| invalid.error),
-        })
+        }
     }
 }
 

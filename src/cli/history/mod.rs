@@ -42,7 +42,7 @@ struct Filter {
 }
 
 pub async fn run(mut args: Args) -> anyhow::Result<String> {
-    args.source.with_journal = true;
+    (args.source.with_journal, args.source.without_pods) = (true, true);
     let view = args.source.read().await?;
     args.output.render(&args.filter.report(&view, args.limit))
 }

@@ -103,8 +103,9 @@ impl MachineTracker {
                 let conclusive = (names.iter().filter_map(|name| self.entries.get(name)))
                     .all(TrackedMachine::is_settled);
                 self.update_in_stage(&names, DeleteStage::Sending, |entry| {
+                    // Why an earlier delete failed stays the cause until a repeat has worked.
+                    entry.error.take_if(|_| entry.times.delete_sent.is_none());
                     mark_sent(entry);
-                    entry.error = None;
                     match operation {
                         Some(_) => entry.goal = Wanted::Delete(DeleteStage::Running),
                         None => verify(entry, false, None, at),

@@ -222,6 +222,19 @@ async fn a_failed_delete_is_shown_and_sent_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_deletes_failure_stays_shown_while_it_is_repeated() {
+    let mut rig = rig_with_machines(1).await;
+    rig.azure.add_fault(Fault::new(FaultKind::DeleteFails));
+    rig.delete_all(1000).await;
+    let is_shown = |rig: &Rig| rig.claims.values().all(|it| it.status.error.is_some());
+    rig.until("the error shows", secs(10), is_shown).await;
+    for _ in 0..200 {
+        rig.run(secs(1) / 10).await;
+        assert!(is_shown(&rig));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn shifting_pages_never_pass_a_live_machine_off_as_gone() {
     let switches = Switches {
         shifting_pages: true,

@@ -11,6 +11,8 @@ use windlass_sim::{Daemon, Object, Scenario, Testbed, wait};
 use super::{json, run};
 use crate::WINDLASS;
 
+const REQUEST_TIMEOUT: &str = "5s";
+
 /// The two pools of a round. Their sizes are of different families, and the first alone is regular.
 const SIDES: [(&str, &str); 2] = [
     ("Standard_D2s_v5", "on-demand"),
@@ -48,6 +50,12 @@ fn expected(kind: FaultKind) -> [&'static str; 3] {
     }
 }
 
+fn restart(daemon: &mut Daemon, request_timeout: &str) -> Result<()> {
+    daemon.kill();
+    daemon.set_env("AZURE_REQUEST_TIMEOUT", request_timeout);
+    daemon.respawn()
+}
+
 fn deal(bed: &Testbed, daemon: &mut Daemon, kind: FaultKind, size: &str) -> Result<()> {
     use FaultKind::*;
     let (fault, second) = (Fault::new(kind), Duration::from_secs(1));
@@ -56,7 +64,7 @@ fn deal(bed: &Testbed, daemon: &mut Daemon, kind: FaultKind, size: &str) -> Resu
         TurnsNotReady => fault.size(size).delay(3 * second),
         _ if !is_of_requests(kind) => fault.size(size),
         Throttle | ArmThrottle => fault.operation(Operation::PutMachine).delay(second),
-        Slow => fault.operation(Operation::PutMachine).delay(4 * second),
+        Slow => fault.operation(Operation::PutMachine).delay(25 * second),
         ExpiredToken => fault.count(1),
         BadCredential | PricesUnreachable => fault,
         _ => fault.operation(Operation::PutMachine),
@@ -64,10 +72,9 @@ fn deal(bed: &Testbed, daemon: &mut Daemon, kind: FaultKind, size: &str) -> Resu
     match kind {
         BadCredential => bed.azure.add_fault(Fault::new(ExpiredToken).count(1)),
         // Prices are read at a start, and then only every few hours.
-        PricesUnreachable => {
-            daemon.kill();
-            daemon.respawn()?;
-        }
+        PricesUnreachable => restart(daemon, REQUEST_TIMEOUT)?,
+        // The create must outlast the checks, and still be answered.
+        Slow => restart(daemon, "40s")?,
         _ => {}
     }
     Ok(())
@@ -152,7 +159,7 @@ async fn every_fault_is_named_for_its_own_pod_claim_and_pool() -> Result<()> {
         ("LAUNCH_BACKOFF", "10m"),
         ("REGISTRATION_TIMEOUT", "12s"),
         ("INITIALIZATION_TIMEOUT", "12s"),
-        ("AZURE_REQUEST_TIMEOUT", "5s"),
+        ("AZURE_REQUEST_TIMEOUT", REQUEST_TIMEOUT),
     ]);
     let mut daemon = launch.start().await?;
     bed.apply([class("default", json!({}))]).await?;
@@ -167,7 +174,6 @@ async fn every_fault_is_named_for_its_own_pod_claim_and_pool() -> Result<()> {
     first.push(Stockout);
     ensure!(first.len() == second.len());
 
-    let mut wrong = Vec::new();
     for (round, pair) in first.into_iter().zip(second).enumerate() {
         let sides = [(format!("a{round}"), pair.0), (format!("b{round}"), pair.1)];
         for (dealt, (name, kind)) in sides.iter().enumerate() {
@@ -177,15 +183,13 @@ async fn every_fault_is_named_for_its_own_pod_claim_and_pool() -> Result<()> {
                 bed.await_running(name, 1).await?;
                 bed.kube.scale("deployments", name, 0).await?;
             }
-            let outcome =
-                wait::until_within(Duration::from_secs(25), "the true causes", async || {
-                    for (name, kind) in sides[..=dealt].iter().rev() {
-                        check(&bed, name, *kind).await?;
-                    }
-                    Ok(())
-                })
-                .await;
-            wrong.extend(outcome.err().map(|error| format!("{pair:?} {error:#}")));
+            wait::until(&format!("the true causes of {pair:?}"), async || {
+                for (name, kind) in sides[..=dealt].iter().rev() {
+                    check(&bed, name, *kind).await?;
+                }
+                Ok(())
+            })
+            .await?;
         }
         bed.azure.clear_faults();
         for (name, _) in &sides {
@@ -194,7 +198,9 @@ async fn every_fault_is_named_for_its_own_pod_claim_and_pool() -> Result<()> {
         }
         bed.kube.await_count("nodeclaims", 0, |_| true).await?;
         ensure!(run(&bed, &["retry"]).await?.1);
+        if pair.1 == Slow {
+            restart(&mut daemon, REQUEST_TIMEOUT)?;
+        }
     }
-    ensure!(wrong.is_empty(), "{}", wrong.join("\n\n"));
     bed.audit().await
 }
