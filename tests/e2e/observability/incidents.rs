@@ -189,13 +189,21 @@ impl Watched<'_> {
             .shows(self.bed, &["stalled-", "NodeNotFound"])
             .await?;
         let alert = "WindlassNodesNotJoining/RegistrationTimeout";
-        let said = self
-            .leads_to(alert, "stalled", "RegistrationTimeout", "")
+        wait::until("the probe's pod to name its machine", async || {
+            let pods = self.bed.kube.select("pods", "app=stalled").await?;
+            for pod in pods {
+                let (said, _) =
+                    json(self.bed, &["explain", &format!("pod/{}", pod.name())]).await?;
+                let is_probe = said["traceId"].is_string() && said["machine"].is_string();
+                if is_probe && said["reason"] == "RegistrationTimeout" {
+                    return Ok(());
+                }
+            }
+            anyhow::bail!("none does")
+        })
+        .await?;
+        self.leads_to(alert, "stalled", "RegistrationTimeout", "")
             .await?;
-        ensure!(
-            said["traceId"].is_string() && said["machine"].is_string(),
-            "{said:#}"
-        );
         for page in [
             runbook("WindlassNodesNotJoining"),
             runbook("WindlassPoolBackingOff"),
