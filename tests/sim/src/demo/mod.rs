@@ -6,7 +6,7 @@ mod summary;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use self::progress::Progress;
 use self::summary::Summary;
@@ -83,6 +83,8 @@ async fn show(bed: &Testbed, args: &Args) -> Result<()> {
     })
     .await?;
 
+    // The audit waits for the gauges to catch up.
+    let verdict = bed.audit().await;
     let findings = bed.findings().await?;
     let summary = Summary {
         up,
@@ -94,11 +96,7 @@ async fn show(bed: &Testbed, args: &Args) -> Result<()> {
     println!("\n{summary}");
     println!("{}", report(bed, &["history", "--limit", "3"]).await?);
     println!("And the bill, while the {replicas} pods ran:\n\n{cost}");
-    ensure!(
-        summary.findings.is_empty(),
-        "the auditor finds:\n{}",
-        crate::audit::report(&summary.findings)
-    );
+    verdict?;
 
     let Some(prometheus) = prometheus else {
         println!(
