@@ -199,6 +199,9 @@ async fn schedule_one_pod_to_a_node(bed: &Testbed) -> Result<()> {
             )
             .await?;
     } else if pod.condition("PodScheduled").is_null() {
+        // A pod that waits for a claim still on its way would count as bought for, and get no other.
+        let claims = bed.kube.list("nodeclaims").await?;
+        ensure!(claims.iter().all(Object::is_ready), "a claim is not Ready");
         let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
         bed.kube
             .patch_status("pods", pod.name(), json!({"conditions": [refused]}))
