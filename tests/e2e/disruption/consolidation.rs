@@ -226,6 +226,8 @@ async fn a_merge_that_the_scheduler_will_not_honour_is_not_repeated() -> Result<
         deployment("web", 2, "500m", picky),
     ])
     .await?;
+    // The scheduler takes the first pod by name. Were that made second, both would wait at once.
+    bed.kube.await_count("pods", 2, |_| true).await?;
     wait::until("both nodes to be held", async || {
         schedule_one_pod_to_a_node(&bed).await?;
         ensure!(bed.has_claims(2).await?.iter().all(|claim| {
