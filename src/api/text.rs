@@ -42,6 +42,11 @@ pub fn json(text: &str) -> String {
     safe
 }
 
+/// Such as `1 node` or `3 nodes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};

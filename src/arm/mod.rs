@@ -28,7 +28,7 @@ pub use client::{Arm, WriteGuard};
 pub use error::{ApiError, Error, Refusal, clip};
 pub use flags::{from_flags, given};
 pub use operation::{Operation, Progress};
-pub use paging::Paging;
+pub use paging::{Listed, Paging};
 pub use request::{Reply, Request};
 pub use retry::Backoff;
 pub use settings::{Settings, SettingsError};

@@ -25,6 +25,35 @@ struct Page<T> {
     next: Option<String>,
 }
 
+/// The items of a list that may have been stopped early.
+#[derive(Debug, PartialEq)]
+pub enum Listed<T> {
+    Whole(Vec<T>),
+    /// It proves nothing about what it lacks.
+    Part(Vec<T>),
+}
+
+impl<T> Listed<T> {
+    pub fn items(&self) -> &[T] {
+        let (Self::Whole(items) | Self::Part(items)) = self;
+        items
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(Vec<T>) -> Vec<U>) -> Listed<U> {
+        match self {
+            Self::Whole(items) => Listed::Whole(change(items)),
+            Self::Part(items) => Listed::Part(change(items)),
+        }
+    }
+
+    pub fn whole(self) -> Option<Vec<T>> {
+        match self {
+            Self::Whole(items) => Some(items),
+            Self::Part(_) => None,
+        }
+    }
+}
+
 /// A list that is partly read.
 pub struct Paging<T> {
     /// The request for the first page that has not been read.
@@ -67,6 +96,33 @@ impl Arm {
         list: &mut Paging<T>,
         urgency: Urgency,
     ) -> Result<Vec<T>, Error> {
+        self.read_pages(list, urgency, |_| false).await?;
+        Ok(std::mem::take(&mut list.items))
+    }
+
+    /// As [`Self::list`], but no page is read after one of which `is_enough` says so.
+    pub async fn list_until<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        urgency: Urgency,
+        is_enough: impl FnMut(&[T]) -> bool,
+    ) -> Result<Listed<T>, Error> {
+        let mut list = Paging::new(request);
+        Ok(
+            match self.read_pages(&mut list, urgency, is_enough).await? {
+                true => Listed::Whole(list.items),
+                false => Listed::Part(list.items),
+            },
+        )
+    }
+
+    /// Returns whether the last page was reached.
+    async fn read_pages<T: DeserializeOwned>(
+        &self,
+        list: &mut Paging<T>,
+        urgency: Urgency,
+        mut is_enough: impl FnMut(&[T]) -> bool,
+    ) -> Result<bool, Error> {
         let call = self.begin(&list.next);
         while list.visited.len() < MAX_PAGES && list.bytes < MAX_LIST_BYTES {
             let mut request = list.next.clone();
@@ -93,10 +149,13 @@ impl Arm {
                 .transpose()?;
             list.visited.insert(request.url);
             list.bytes += reply.body.len();
-            list.items.extend(page.value.unwrap_or_default());
+            let items = page.value.unwrap_or_default();
+            let stops = is_enough(&items);
+            list.items.extend(items);
             match next {
+                Some(_) if stops => return Ok(false),
                 Some(next) => list.next = next,
-                None => return Ok(std::mem::take(&mut list.items)),
+                None => return Ok(true),
             }
         }
         Err(Error::Unreadable(format!(

@@ -1,6 +1,6 @@
 //! Creating, reading and deleting machines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 
 use http::Method;
@@ -10,7 +10,7 @@ use super::failure::{is_not_found, mentions};
 use super::json::{string_map, text};
 use super::{Azure, Failure, Kind, Machine, MachineId, PoolId, ProvisioningState};
 use crate::api::{CapacityType, Zone};
-use crate::arm::{ApiError, Error, Operation, Permit, Request, Urgency};
+use crate::arm::{ApiError, Error, Listed, Operation, Permit, Request, Urgency};
 use crate::catalog::machine::MachineTemplate;
 
 /// A list may show `vmState`, or a fresh one, only when asked. The way to ask is unpublished and
@@ -200,19 +200,22 @@ impl Azure {
 
     /// Every page of a Machines pool, or `None` if there is no such pool. Pages can shift while
     /// they are read, so a machine may be missed; none is listed twice.
+    ///
+    /// With `sought`, which has names in lower case, it stops at the page that shows the last of them.
     pub async fn machines(
         &self,
         pool: &PoolId,
         urgency: Urgency,
-    ) -> Result<Option<Vec<Machine>>, Failure> {
+        sought: Option<&BTreeSet<String>>,
+    ) -> Result<Option<Listed<Machine>>, Failure> {
         loop {
             let tried = self.expansion.load(Ordering::Relaxed);
             let expand = EXPANSIONS.get(tried).copied();
-            let listed = self.list_machines(pool, expand, urgency).await;
+            let listed = self.list_machines(pool, expand, urgency, sought).await;
             let refused = listed.as_ref().is_err_and(|failure| {
                 failure.status == Some(400) && failure.message.to_lowercase().contains("expand")
             });
-            let machines = listed.iter().flatten().flatten();
+            let machines = listed.iter().flatten().flat_map(Listed::items);
             let mut booted = machines
                 .filter(|machine| machine.state == ProvisioningState::Succeeded)
                 .peekable();
@@ -232,7 +235,8 @@ impl Azure {
         pool: &PoolId,
         urgency: Urgency,
     ) -> Result<Option<Vec<Machine>>, Failure> {
-        self.list_machines(pool, None, urgency).await
+        let listed = self.list_machines(pool, None, urgency, None).await?;
+        Ok(listed.and_then(Listed::whole))
     }
 
     async fn list_machines(
@@ -240,21 +244,31 @@ impl Azure {
         pool: &PoolId,
         expand: Option<&'static str>,
         urgency: Urgency,
-    ) -> Result<Option<Vec<Machine>>, Failure> {
+        sought: Option<&BTreeSet<String>>,
+    ) -> Result<Option<Listed<Machine>>, Failure> {
         let mut request = self.aks(Kind::ListMachines, Method::GET, &format!("{pool}/machines"));
         if let Some(expand) = expand {
             request = request.query_on_every_page("$expand", expand);
         }
-        match self.arm.list::<Machine>(request, urgency).await {
-            Ok(machines) => {
+        let mut unseen = sought.cloned();
+        let is_enough = |page: &[Machine]| {
+            unseen.as_mut().is_some_and(|unseen| {
+                for machine in page {
+                    unseen.remove(&machine.name.to_ascii_lowercase());
+                }
+                unseen.is_empty()
+            })
+        };
+        match self.arm.list_until(request, urgency, is_enough).await {
+            Ok(listed) => Ok(Some(listed.map(|machines| {
                 let named = machines
                     .into_iter()
                     .filter(|machine| !machine.name.is_empty());
                 let latest: BTreeMap<_, _> = named
                     .map(|machine| (machine.name.to_ascii_lowercase(), machine))
                     .collect();
-                Ok(Some(latest.into_values().collect()))
-            }
+                latest.into_values().collect()
+            }))),
             Err(error) if is_not_found(&error) => Ok(None),
             Err(error) => Err(error.into()),
         }

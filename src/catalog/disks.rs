@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Size;
 use crate::api::AksNodeClassSpec;
 
-const HOURS_A_MONTH: f64 = 730.0;
+pub const HOURS_A_MONTH: f64 = 730.0;
 
 /// Each tier's number and GiB, and its list price in East US in USD a month: as Premium SSD, and as
 /// Standard SSD.

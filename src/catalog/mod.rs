@@ -20,6 +20,7 @@ pub mod tests;
 mod unavailable;
 mod version;
 
+pub use disks::HOURS_A_MONTH;
 pub use facts::{AgentPoolSize, ClusterFacts, NetworkProfile, UntriedKind};
 pub use instance_type::{InstanceType, Offering, offering_labels};
 pub use learned::{CurrentObjects, Daemons, Learned, Observation};

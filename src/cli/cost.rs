@@ -11,13 +11,14 @@ use serde::Serialize;
 use super::output::{Output, table};
 use super::view::{ClusterArgs, ClusterView};
 use crate::api::setting;
+use crate::catalog::HOURS_A_MONTH;
+use crate::cli::price::rounded;
 use crate::controllers::cost::decide::{NodeCost, split};
 use crate::controllers::pricing::decide::billed;
 use crate::model::Pod;
 use crate::telemetry::cost::Uses;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
-const HOURS_A_MONTH: f64 = 730.0;
 /// The row of the pods that lack the label, or of the claims that have no pool.
 const NONE: &str = "(none)";
 
@@ -161,10 +162,6 @@ impl CostReport {
             unused_last_day: Unused::of(view),
         }
     }
-}
-
-fn rounded(price: f64) -> f64 {
-    (price * 1e9).round() / 1e9
 }
 
 fn workloads(name: String, pods: usize, price_per_hour: f64, whole: Option<Uses>) -> Row {

@@ -105,11 +105,6 @@ pub fn excerpt(message: &str, characters: usize) -> String {
     }
 }
 
-/// Such as `1 node` or `3 nodes`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// A time in UTC, without its year.
 pub fn moment(time: Timestamp) -> String {
     time.strftime("%m-%d %H:%M:%S").to_string()

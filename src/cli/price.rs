@@ -4,6 +4,11 @@ use serde::Serialize;
 
 use crate::catalog::Price;
 
+/// Drops the noise that sums of prices gather.
+pub fn rounded(price: f64) -> f64 {
+    (price * 1e9).round() / 1e9
+}
+
 /// In USD. The first is the second plus the third, less the fourth.
 #[derive(Clone, Copy, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +23,7 @@ impl PriceParts {
     pub fn of(price: Price) -> Self {
         let Price { vm, disk, prepaid } = price.rounded();
         Self {
-            price_per_hour: (price.hourly() * 1e9).round() / 1e9,
+            price_per_hour: rounded(price.hourly()),
             vm_price_per_hour: vm,
             disk_price_per_hour: disk,
             prepaid_per_hour: prepaid,

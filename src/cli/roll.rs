@@ -7,11 +7,12 @@ use itertools::Itertools;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::output::{counted, excerpt};
+use super::output::excerpt;
 use super::view::ClusterView;
 use crate::api::bought_for::{BoughtFor, Fallback};
 use crate::api::conditions::{DRIFTED, INITIALIZED};
 use crate::api::record::{REPLACES, Record};
+use crate::api::text::counted;
 use crate::api::{NodeClaim, Reason, labels};
 
 /// The replacement of a pool's drifted and expired nodes.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::output::counted;
 use crate::api::Reason;
 use crate::api::record::Cause;
+use crate::api::text::counted;
 use crate::controllers::journal::{NodeLife, Remover, WaitStep};
 
 /// Such as `3 pods of shop/web, 1 pod of shop/cache`, the largest first.

@@ -88,9 +88,16 @@ pub async fn connect() -> anyhow::Result<Client> {
 
 impl ClusterArgs {
     pub async fn read(&self) -> anyhow::Result<ClusterView> {
-        // This timeout is the longer one, since the watches say in their own error what they lack.
+        self.in_time(self.fetch()).await
+    }
+
+    pub async fn in_time<T>(
+        &self,
+        read: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        // This timeout is the longer one, since the lists say in their own error what they lack.
         let timeout = self.timeout.saturating_add(Duration::from_secs(5));
-        let read = tokio::time::timeout(timeout, self.fetch()).await;
+        let read = tokio::time::timeout(timeout, read).await;
         read.context("the API server did not answer in time")?
     }
 

@@ -10,7 +10,9 @@ use k8s_openapi::api::storage::v1 as storage;
 use kube::runtime::watcher;
 use kube::{Api, Resource};
 
+use super::cached_list::listed_once;
 use super::store::{Delta, Store};
+use super::stream::events;
 use super::watch::Need::{Always, IfServed, OnDemand};
 use super::{Cached, Change, Cluster, watch};
 use crate::api::{AksNodeClass, CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool};
@@ -64,15 +66,22 @@ macro_rules! cached {
             /// Keeps every kind up to date for ever. [`Cluster::blockers`] names each until it is
             /// listed.
             pub fn watch(self: &Arc<Self>, client: &kube::Client) -> impl Future<Output = anyhow::Result<()>> + use<> {
-                self.watch_all_but(client, "")
+                let mut watches = tokio::task::JoinSet::new();
+                $(let api = Api::all(client.clone());
+                let watch = move || events(api.clone(), Default::default());
+                watches.spawn(watch::follow::<$kind>(self.clone(), watch, $need));)*
+                async move { Ok(watches.join_next().await.transpose().map(drop)?) }
             }
 
-            pub(super) fn watch_all_but(self: &Arc<Self>, client: &kube::Client, kind: &str) -> impl Future<Output = anyhow::Result<()>> + use<> {
-                let mut watches = tokio::task::JoinSet::new();
-                $(if <$kind>::kind(&()) != kind {
-                    watches.spawn(watch::follow::<$kind>(self.clone(), Api::all(client.clone()), Default::default(), $need));
+            /// Lists every kind once, while the tasks are kept.
+            pub(super) fn list(self: &Arc<Self>, client: &kube::Client, with_pods: bool) -> tokio::task::JoinSet<()> {
+                let mut lists = tokio::task::JoinSet::new();
+                $(if with_pods || <$kind>::kind(&()) != core::Pod::kind(&()) {
+                    let api = Api::all(client.clone());
+                    let events = move || listed_once(api.clone());
+                    lists.spawn(watch::follow::<$kind>(self.clone(), events, $need));
                 })*
-                async move { Ok(watches.join_next().await.transpose().map(drop)?) }
+                lists
             }
         }
     };
@@ -132,7 +141,8 @@ impl Cluster {
         let api = Api::namespaced(client.clone(), namespace);
         let only =
             watcher::Config::default().fields(&format!("metadata.name={}", pause::CONFIG_MAP));
-        let watch = watch::follow::<core::ConfigMap>(self.clone(), api, only, IfServed);
+        let watch = move || events(api.clone(), only.clone());
+        let watch = watch::follow::<core::ConfigMap>(self.clone(), watch, IfServed);
         async move {
             watch.await;
             Ok(())

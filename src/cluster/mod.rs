@@ -9,10 +9,13 @@
 //! | `stream` | Lists and watches one kind, with backoff |
 //! | `store` | Holds the objects of one kind, and applies the watch's events to them |
 //! | `kinds`, `watch`, `trimmed` | Which kinds [`Cluster`] keeps, and the task that follows each |
+//! | `unread` | The fields that are skipped while parsing |
+//! | `read`, `cached_list` | One list of everything, for commands |
 //! | `watch_cache` | A watch and its store, apart from [`Cluster`] |
 //! | `write`, `events` | Guarded writes, and Kubernetes Events |
 //! | `queue` | The controllers' work queue |
 
+mod cached_list;
 pub mod events;
 mod kinds;
 pub mod queue;
@@ -20,6 +23,7 @@ mod read;
 mod store;
 mod stream;
 mod trimmed;
+mod unread;
 mod watch;
 mod watch_cache;
 pub mod write;

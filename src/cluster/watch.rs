@@ -1,15 +1,13 @@
 //! The task that lists and watches one kind for [`Cluster`].
 
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures::StreamExt;
+use kube::Resource;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Resource};
-use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::stream::{WatchEvents, events};
+use super::stream::WatchEvents;
 use super::trimmed::Trimmed;
 use super::{Cached, Cluster};
 use crate::api::CapacityBuffer;
@@ -28,12 +26,11 @@ pub(super) enum Need {
 /// Marks the kind as not listed yet, and returns the task that lists and then watches it.
 pub(super) fn follow<K>(
     cluster: Arc<Cluster>,
-    api: Api<Trimmed<K>>,
-    config: watcher::Config,
+    events: impl Fn() -> WatchEvents<Trimmed<K>> + Send + Sync,
     need: Need,
 ) -> impl Future<Output = ()>
 where
-    K: Cached + Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    K: Cached + Resource<DynamicType = ()>,
 {
     let kind = K::kind(&()).into_owned();
     mark_unlisted(&cluster, &kind);
@@ -48,7 +45,7 @@ where
                 if need == Need::OnDemand && K::store(&cluster).size() == 0 {
                     await_demand(&cluster, &kind, asked).await;
                 }
-                keep_current(&cluster, &kind, need, events(api.clone(), config.clone())).await;
+                keep_current(&cluster, &kind, need, events()).await;
             };
             tokio::select! {
                 () = watch => return,

@@ -142,7 +142,7 @@ impl Writer {
             stored = patched
                 .inspect_err(count_refusal)
                 .with_context(|| format!("updating {}", describe(old)))?;
-            stored.clone().cache_reply(&self.cluster);
+            self.cache(&mut stored);
         }
         if let Some(status) = status {
             let patch = guarded(json!({ "status": status }), stored.resource_version());
@@ -151,9 +151,16 @@ impl Writer {
             stored = patched
                 .inspect_err(count_refusal)
                 .with_context(|| format!("updating the status of {}", describe(old)))?;
-            stored.clone().cache_reply(&self.cluster);
+            self.cache(&mut stored);
         }
         Ok(stored)
+    }
+
+    /// Caches a reply. What it says of each field's owner is half of it, and is dropped first.
+    fn cache<K: Writable>(&self, reply: &mut K) {
+        let owners = reply.meta_mut().managed_fields.iter_mut().flatten();
+        owners.for_each(|entry| entry.fields_v1 = None);
+        reply.clone().cache_reply(&self.cluster);
     }
 
     pub async fn delete<K: Writable>(&self, object: &K) -> anyhow::Result<()> {

@@ -19,6 +19,7 @@ pub mod nodeclaim;
 pub mod nodeclass;
 pub mod nodepool;
 mod pause;
+pub mod preview;
 pub mod pricing;
 pub mod provisioning;
 pub mod retry;

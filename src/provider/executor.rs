@@ -1,5 +1,6 @@
 //! Makes the calls that the machine trackers ask for, and gives them the replies.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio::time::Instant;
 use super::machines::{Job, ReadReply};
 use super::{Listing, Origin, Provider};
 use crate::api::Reason;
-use crate::arm::Urgency;
+use crate::arm::{Listed, Urgency};
 use crate::azure::{Azure, Created, Deleted, Failure, Machine, MachineLookup, NewMachine, PoolId};
 use crate::telemetry;
 use crate::telemetry::azure::BatchKind;
@@ -79,7 +80,7 @@ impl Provider {
         match job {
             Job::Create => self.send_creates(&pool).await,
             Job::Delete => self.send_deletes(&pool).await,
-            Job::List(urgency) => self.list(&pool, urgency).await,
+            Job::List(urgency, sought) => self.list(&pool, urgency, sought).await,
             Job::Get(name) => self.get(&pool, &name).await,
             Job::Poll(operation) => {
                 let reply = azure.poll(&operation, Urgency::Urgent).await;
@@ -154,10 +155,16 @@ impl Provider {
         self.with_tracker(pool, |tracker, now| tracker.deleted(&call, reply, now));
     }
 
-    async fn list(&self, pool: &PoolId, urgency: Urgency) {
+    async fn list(&self, pool: &PoolId, urgency: Urgency, sought: Option<BTreeSet<String>>) {
         let (started, wall) = (Instant::now(), Timestamp::now());
-        let reply = match self.0.azure.machines(pool, urgency).await {
-            Ok(Some(machines)) => {
+        let reply = match self.0.azure.machines(pool, urgency, sought.as_ref()).await {
+            Ok(Some(Listed::Part(machines))) => {
+                let machines = machines.into_iter().map(with_lowercase_name).collect();
+                return self.with_tracker(pool, |tracker, now| {
+                    tracker.listed_in_part(machines, started, now)
+                });
+            }
+            Ok(Some(Listed::Whole(machines))) => {
                 ReadReply::Found(machines.into_iter().map(with_lowercase_name).collect())
             }
             Ok(None) => self.no_pool(pool),

@@ -56,7 +56,7 @@ pub struct Settings {
     #[arg(long, env = "MACHINE_LIST_INTERVAL", default_value = "1m", value_parser = setting::period)]
     pub machine_list_interval: Duration,
     /// Time between reads of a machine being created; many machines are read less often
-    #[arg(long, env = "MACHINE_WATCH_INTERVAL", default_value = "10s", value_parser = setting::period)]
+    #[arg(long, env = "MACHINE_WATCH_INTERVAL", default_value = "13s", value_parser = setting::period)]
     pub machine_watch_interval: Duration,
     /// How long a create that got no answer may still take effect
     #[arg(long, env = "MACHINE_PUT_SETTLE", default_value = "20s", value_parser = setting::period)]

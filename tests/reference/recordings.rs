@@ -136,10 +136,11 @@ async fn replay(name: &str) -> Replay {
             ("GET", [.., "machines"]) => format!(
                 "{} machines",
                 azure
-                    .machines(&pool(), Urgent)
+                    .machines(&pool(), Urgent, None)
                     .await
                     .unwrap()
                     .unwrap()
+                    .items()
                     .len()
             ),
             ("GET", [.., name]) => match azure

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::settings::BucketLimit;
+use super::widening::Widening;
 use crate::telemetry::azure::BucketLevel;
 
 /// The least that 429s can bring the rate down to.
@@ -51,6 +52,8 @@ pub struct TokenBucket {
     interval: Duration,
     /// The part of the full rate in use.
     rate: f64,
+    /// Set if the bucket may turn out to be wider than published.
+    widening: Option<Widening>,
     recovery: Duration,
     advanced: Instant,
     paused_until: Instant,
@@ -82,6 +85,7 @@ impl TokenBucket {
             size: size.get(),
             interval,
             rate: 1.0,
+            widening: None,
             recovery,
             advanced: since,
             paused_until: since,
@@ -94,6 +98,21 @@ impl TokenBucket {
         bucket
     }
 
+    /// Lets the rate rise above the published one.
+    pub fn widening(self) -> Self {
+        let widening = Some(Widening::default());
+        Self { widening, ..self }
+    }
+
+    fn width(&self) -> f64 {
+        self.widening.as_ref().map_or(1.0, Widening::factor)
+    }
+
+    /// The multiple of the published rate at which tokens come back.
+    fn speed(&self) -> f64 {
+        self.rate * self.width()
+    }
+
     /// Brings the level and the rate up to `now`. Everything else reads the bucket as of then.
     pub fn advance(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(self.advanced);
@@ -103,7 +122,7 @@ impl TokenBucket {
         self.rate = (before + gain).min(1.0);
         self.limiter
             .clock()
-            .advance(elapsed.mul_f64((before + self.rate) / 2.0));
+            .advance(elapsed.mul_f64(self.width() * (before + self.rate) / 2.0));
         self.advanced = self.advanced.max(now);
     }
 
@@ -131,7 +150,7 @@ impl TokenBucket {
             tokens: (f64::from(self.size) - self.deficit().div_duration_f64(self.interval))
                 .max(0.0),
             capacity: self.size.into(),
-            refill_per_second: self.rate / self.interval.as_secs_f64(),
+            refill_per_second: self.speed() / self.interval.as_secs_f64(),
             paused_for: self.paused_until.saturating_duration_since(self.advanced),
         }
     }
@@ -158,13 +177,13 @@ impl TokenBucket {
         let short = self
             .deficit()
             .saturating_sub(self.interval * (self.size - 1 - reserve));
-        let refilled = self.advanced + short.div_f64(self.rate);
+        let refilled = self.advanced + short.div_f64(self.speed());
         refilled.max(self.paused_until).max(self.next_grant)
     }
 
     /// When background work that has waited `since` goes ahead of urgent work.
     pub fn background_turn(&self, since: Instant) -> Instant {
-        let longest_wait = (self.interval * BACKGROUND_TURN).div_f64(self.rate);
+        let longest_wait = (self.interval * BACKGROUND_TURN).div_f64(self.speed());
         since.max(self.last_background).max(self.paused_until) + longest_wait
     }
 
@@ -172,8 +191,11 @@ impl TokenBucket {
         let taken = self.limiter.check().is_ok();
         if taken {
             self.next_grant = self.advanced + (self.interval / 20).min(LONGEST_SPACING);
+            let is_empty = self.tokens() <= self.size / 10;
             if background {
                 self.last_background = self.advanced;
+            } else if let Some(widening) = &mut self.widening {
+                widening.taken(is_empty, self.advanced);
             }
         }
         taken
@@ -197,6 +219,13 @@ impl TokenBucket {
 
     pub fn pause(&mut self, wait: Duration) {
         self.paused_until = self.paused_until.max(self.advanced + wait);
+    }
+
+    /// Steps back from a wider rate after a 429 for a call `granted` then. Returns whether that rate
+    /// explains the 429.
+    pub fn narrow(&mut self, granted: Instant) -> bool {
+        let now = self.advanced;
+        (self.widening.as_mut()).is_some_and(|it| it.throttled(granted, now))
     }
 
     /// Halves the rate after a 429 for a call `granted` then.

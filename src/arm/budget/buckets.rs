@@ -97,10 +97,15 @@ impl Buckets {
                 .wait
                 .unwrap_or(interval.max(Duration::from_secs(1)));
             let short = wait.div_duration_f64(interval) as u32;
-            let ours = *key == BucketKey::Aks(AksBucket::Shared)
-                && self
-                    .charging
-                    .explains(feedback.machines, short, size, interval * size, now);
+            let ours = bucket.narrow(granted)
+                || (*key == BucketKey::Aks(AksBucket::Shared)
+                    && (self.charging).explains(
+                        feedback.machines,
+                        short,
+                        size,
+                        interval * size,
+                        now,
+                    ));
             if refuser != Refuser::Unknown || key == route.narrowest() {
                 metrics::throttled(route, key, wait);
             }
@@ -136,5 +141,12 @@ fn open(settings: &BudgetSettings, key: &BucketKey, since: Instant) -> TokenBuck
             .azure_budget_start_tokens
             .max(limit.per_second as u32),
     };
-    TokenBucket::new(limit, tokens, settings.azure_budget_recovery, since)
+    let bucket = TokenBucket::new(limit, tokens, settings.azure_budget_recovery, since);
+    // A cluster that has only a share must not take its neighbours' tokens for a wider bucket.
+    match key {
+        BucketKey::Aks(AksBucket::Shared) if settings.azure_budget_share >= 1.0 => {
+            bucket.widening()
+        }
+        _ => bucket,
+    }
 }

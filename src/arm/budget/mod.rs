@@ -12,6 +12,7 @@ mod route;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod widening;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;

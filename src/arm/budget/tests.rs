@@ -138,11 +138,13 @@ impl Rig {
 }
 
 #[tokio::test(start_paused = true)]
-async fn endless_demand_gets_the_burst_and_the_refill_and_no_429() {
+async fn endless_demand_gets_the_burst_and_the_refill_and_one_429_an_hour() {
     let rig = Rig::idle(&[]).await;
     assert!((56..=58).contains(&rig.press(Urgency::Urgent, 30, 4).await));
-    assert!((299..=301).contains(&rig.press(Urgency::Urgent, 30, 300).await));
+    assert!((169..=171).contains(&rig.press(Urgency::Urgent, 30, 170).await));
     assert_eq!(rig.refused(), 0);
+    assert!(rig.press(Urgency::Urgent, 30, 7200).await >= 7190);
+    assert_eq!(rig.refused(), 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,11 +184,11 @@ async fn background_work_leaves_urgent_work_a_token() {
 async fn urgent_work_goes_first_and_background_work_does_not_starve() {
     let rig = Rig::new(&[]);
     let (urgent, background) = tokio::join!(
-        rig.press(Urgency::Urgent, 20, 300),
-        rig.press(Urgency::Background, 20, 300)
+        rig.press(Urgency::Urgent, 20, 150),
+        rig.press(Urgency::Background, 20, 150)
     );
-    assert!((48..=62).contains(&background), "{background}");
-    assert!(urgent >= 240, "{urgent}");
+    assert!((24..=31).contains(&background), "{background}");
+    assert!(urgent >= 120, "{urgent}");
 }
 
 #[tokio::test(start_paused = true)]

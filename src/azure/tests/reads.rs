@@ -34,7 +34,7 @@ async fn only_akss_own_404_proves_absence() {
         );
         rig.script.reply(404, &[], &body);
         assert_eq!(
-            rig.azure.machines(&rig.pool, Urgent).await.ok(),
+            rig.azure.machines(&rig.pool, Urgent, None).await.ok(),
             expected.map(|_| None),
             "{body}"
         );
@@ -50,12 +50,11 @@ async fn an_odd_machine_does_not_spoil_a_list() {
     );
     let machines = rig
         .azure
-        .machines(&rig.pool, Urgent)
+        .machines(&rig.pool, Urgent, None)
         .await
         .unwrap()
         .unwrap();
-    let seen: Vec<_> = machines
-        .iter()
+    let seen: Vec<_> = (machines.items().iter())
         .map(|machine| (machine.name.as_str(), machine.state.to_string()))
         .collect();
     assert_eq!(seen, [("A", "Unknown".into()), ("b", "Napping".into())]);
@@ -111,10 +110,11 @@ async fn each_way_of_asking_for_the_vm_state_is_tried_on_every_page() {
             .reply(200, &[], json!({"value": []}));
         assert_eq!(
             rig.azure
-                .machines(&rig.pool, Urgent)
+                .machines(&rig.pool, Urgent, None)
                 .await
                 .unwrap()
                 .unwrap()
+                .items()
                 .len(),
             1
         );
@@ -138,4 +138,23 @@ async fn each_way_of_asking_for_the_vm_state_is_tried_on_every_page() {
             ""
         ]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_stops_at_the_last_machine_sought_and_is_then_no_whole_list() {
+    for (sought, pages, is_whole) in [("a", 1, false), ("b", 2, false), ("c", 3, true)] {
+        let link = |page| format!("?skipToken={page}");
+        let rig = Rig::answering(200, json!({"value": [{"name": "A"}], "nextLink": link(2)}));
+        rig.script
+            .reply(
+                200,
+                &[],
+                json!({"value": [{"name": "b"}], "nextLink": link(3)}),
+            )
+            .reply(200, &[], json!({"value": []}));
+        let sought = ["a".to_owned(), sought.to_owned()].into();
+        let listed = rig.azure.machines(&rig.pool, Urgent, Some(&sought)).await;
+        assert_eq!(listed.unwrap().unwrap().whole().is_some(), is_whole);
+        assert_eq!(rig.script.asked.lock().len(), pages);
+    }
 }

@@ -8,12 +8,13 @@ use serde_json::Value;
 
 use super::changes::{Block, Changes, NodeChange, Prevented};
 use super::report::DiffReport;
+use crate::api::text::counted;
 use crate::api::text::line;
+use crate::catalog::HOURS_A_MONTH;
 use crate::cli::output::table;
 use crate::cli::plan::edit::{Action, FieldChange};
 
 const WIDTH: usize = 100;
-const HOURS_A_MONTH: f64 = 730.0;
 /// How many of a long list are shown. The JSON has them all.
 const MOST_NAMES: usize = 3;
 const MOST_FIELDS: usize = 8;
@@ -37,10 +38,6 @@ fn say(f: &mut Formatter, indent: usize, text: impl Display) -> fmt::Result {
         column += gap.len() + length;
     }
     writeln!(f)
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn some(names: impl IntoIterator<Item = impl Display>) -> String {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::happening::Happening;
+use crate::api::text::counted;
 use crate::cli::output::{excerpt, moment, paragraph, table, wrapped_table};
 use crate::cli::view::ClusterView;
 
@@ -54,6 +55,30 @@ impl HistoryReport {
         }
     }
 
+    /// Replicas that waited for one reason, one after another, share a row.
+    fn rows(&self) -> Vec<[String; 3]> {
+        let are_alike = |a: &Happening, b: &Happening| {
+            a.pod.is_some()
+                && (a.what, &a.reason, &a.workloads, &a.pool)
+                    == (b.what, &b.reason, &b.workloads, &b.pool)
+        };
+        let row = |alike: &[Happening]| {
+            let seconds = |it: &Happening| it.seconds.unwrap_or_default();
+            let it = alike
+                .iter()
+                .max_by(|a, b| seconds(a).total_cmp(&seconds(b)))?;
+            let name = it.pod.as_ref().or(it.node_claim.as_ref());
+            let (name, message) = (name.map_or("", String::as_str), excerpt(&it.message, 300));
+            let others = match alike.len() - 1 {
+                0 => String::new(),
+                others => format!(" and {}", counted(others, "other replica")),
+            };
+            let which = format!("{name}{others} ({}) {message}", it.reason);
+            Some([moment(alike.last()?.time), it.what.to_string(), which])
+        };
+        self.entries.chunk_by(are_alike).filter_map(row).collect()
+    }
+
     fn summary(&self) -> String {
         let groups = (self.entries.iter()).into_group_map_by(|it| (it.what, &it.pool, &it.reason));
         let rows = groups.into_iter().sorted_by_key(|(key, _)| *key);
@@ -96,16 +121,9 @@ impl fmt::Display for HistoryReport {
             self.since,
             self.summary()
         )?;
-        let hidden = self.entries.len().saturating_sub(self.limit);
-        let rows = self.entries.iter().skip(hidden).map(|it| {
-            let name = it.pod.as_ref().or(it.node_claim.as_ref());
-            let (name, message) = (name.map_or("", String::as_str), excerpt(&it.message, 300));
-            [
-                moment(it.time),
-                it.what.to_string(),
-                format!("{name} ({}) {message}", it.reason),
-            ]
-        });
+        let rows = self.rows();
+        let hidden = rows.len().saturating_sub(self.limit);
+        let rows = rows.into_iter().skip(hidden);
         if self.limit > 0 {
             writeln!(
                 f,

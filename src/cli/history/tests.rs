@@ -105,3 +105,14 @@ fn a_wait_without_a_failure_is_put_down_to_its_longest_part() {
         assert_eq!(happenings(&view)[0].reason, reason);
     }
 }
+
+#[test]
+fn replicas_that_waited_together_share_a_row_of_the_text() {
+    let mut report = report("--reason podwaited");
+    report
+        .entries
+        .extend([0, 1].map(|_| happenings(&night()).remove(2)));
+    let text = report.to_string();
+    assert!(text.contains("shop/web-1 and 2 other replicas"), "{text}");
+    assert_eq!(text.matches("shop/web-1").count(), 1, "{text}");
+}

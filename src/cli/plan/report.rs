@@ -6,12 +6,12 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::api::Reason;
+use crate::api::text::counted;
 use crate::api::text::line;
+use crate::catalog::HOURS_A_MONTH;
 use crate::cli::output::table;
 use crate::cli::price::PriceParts;
 use crate::scheduling::Plan;
-
-const HOURS_A_MONTH: f64 = 730.0;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -145,10 +145,6 @@ impl PlanReport {
             notes,
         }
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 impl fmt::Display for PlanReport {

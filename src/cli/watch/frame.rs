@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::api::conditions::{DISRUPTION_REASON, DRIFTED};
 use crate::api::{NodeClaim, Resources, labels};
 use crate::cli::causes::waiting_pods;
+use crate::cli::price::rounded;
 use crate::cli::view::ClusterView;
 use crate::controllers::disruption::decide::DisruptionStatus;
 use crate::controllers::nodeclaim::decide::stage::stage;
@@ -152,10 +153,6 @@ impl Frame {
             state,
         }
     }
-}
-
-fn rounded(price: f64) -> f64 {
-    (price * 1e9).round() / 1e9
 }
 
 fn note(

@@ -6,6 +6,7 @@ use strum::IntoEnumIterator;
 
 use super::frame::{Frame, NodeRow, Use};
 use crate::api::text::line;
+use crate::catalog::HOURS_A_MONTH;
 use crate::telemetry::state::ClaimPhase;
 
 const GIB: f64 = (1u64 << 30) as f64;
@@ -121,7 +122,7 @@ fn summary(frame: &Frame, window: Window, notes: usize) -> Vec<Line> {
         "{} UTC   Nodes: {}   Waiting pods: {waiting}   ${price:.2}/hour, ${:.0}/month",
         now.strftime("%T"),
         state.nodes.len(),
-        price * 730.0,
+        price * HOURS_A_MONTH,
     );
     let mut lines = vec![
         (Tone::Heading, title),

@@ -1,4 +1,4 @@
-//! Keeps a [`ClusterView`] up to date by watches, so that each kind is listed only once.
+//! Keeps a [`ClusterView`] up to date by watches.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use crate::api::NodePool;
 use crate::cli::view::{ClusterArgs, ClusterView, connect};
-use crate::cluster::{Cluster, Store, WatchCache};
+use crate::cluster::{Cluster, Extras, Store, WatchCache};
 use crate::controllers::journal::{PENDING, PodWait, read_pending};
 use crate::controllers::stored_state::{CONFIG_MAP, StoredState};
 
@@ -25,21 +25,11 @@ pub struct Live {
 impl Live {
     /// Returns once everything has been listed.
     pub async fn start(source: &ClusterArgs) -> Result<Self> {
-        let cluster = Arc::new(Cluster::new(false));
-        let listed = async { Self::list(source, connect().await?, cluster.clone()).await };
-        let lacking = || {
-            format!(
-                "could not read the cluster in time: {}",
-                cluster.blockers().join("; ")
-            )
-        };
-        tokio::time::timeout(source.timeout, listed)
-            .await
-            .ok()
-            .with_context(lacking)?
+        let listed = async { Self::list(source, connect().await?).await };
+        source.in_time(listed).await
     }
 
-    async fn list(source: &ClusterArgs, client: Client, cluster: Arc<Cluster>) -> Result<Self> {
+    async fn list(source: &ClusterArgs, client: Client) -> Result<Self> {
         // A watch would try again in silence, so one request of each kind first shows what is wrong.
         let one = kube::api::ListParams::default().limit(1);
         let pools = Api::<NodePool>::all(client.clone())
@@ -51,9 +41,15 @@ impl Live {
         let decode = |map: ConfigMap| StoredState::decode(&map.data.unwrap_or_default());
         let mut stored = config_map(&client, namespace, CONFIG_MAP, decode).await?;
         let mut pending = config_map(&client, namespace, PENDING, read_pending).await?;
+        // The watches list in pages, which takes too long for the first frame.
+        let extras = Extras {
+            pods: true,
+            workloads: false,
+        };
+        let read = Cluster::read(&client, extras, source.timeout);
+        let cluster = tokio::join!(read, stored.list(drop), pending.list(drop)).0?;
         let mut watches = JoinSet::new();
         watches.spawn(cluster.watch(&client));
-        tokio::join!(cluster.synced(), stored.list(drop), pending.list(drop));
         let stores = (stored.store.clone(), pending.store.clone());
         watches.spawn(stored.follow(drop));
         watches.spawn(pending.follow(drop));

@@ -4,24 +4,23 @@
 //! to a copy of the snapshot, so that the next controller sees it as it would in the daemon.
 
 use std::cell::LazyCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use crate::api::conditions::{POOL_READY, READY, REGISTERED};
+use crate::api::text::counted;
 use crate::api::{MoveReason, NodeClaim};
-use crate::controllers::disruption::count_health;
-use crate::controllers::disruption::decide::claim_updates::set_drift;
-use crate::controllers::disruption::decide::drift::DriftInputs;
-use crate::controllers::disruption::decide::forced::{self, Forced};
+use crate::controllers::disruption::decide::forced::Forced;
 use crate::controllers::disruption::decide::{DisruptionInputs, Disruptor, MoveReport};
-use crate::controllers::nodepool::decide::{Scaling, ScalingInputs, invalid, scale, validate};
+use crate::controllers::nodepool::decide::{Scaling, invalid, validate};
+use crate::controllers::preview;
 use crate::controllers::provisioning::decide::schedule;
 use crate::model::Snapshot;
-use crate::model::join::{NodeIndex, pods_by_node};
 use crate::scheduling::{Launch, Market, Plan, Unschedulable, static_pool_launches};
 use crate::telemetry::dry_run::{DryRunAction, Obstacle, Verb};
 
@@ -36,7 +35,14 @@ pub fn decide(
     };
     let mut snapshot = inputs.snapshot.clone();
     validate_pools(inputs, static_capacity, &mut snapshot);
-    let mut actions = judge_claims(inputs, market, &mut snapshot.claims);
+    let mut actions = force_removals(inputs, &mut snapshot);
+    let is_judged = |claim: &NodeClaim| claim.spec.node_class_ref.is_ours() && !claim.is_deleting();
+    preview::judge_drift(
+        &mut snapshot,
+        is_judged,
+        (&market.catalog, inputs.settings),
+        inputs.now,
+    );
     actions.extend(scale_static_pools(
         inputs,
         market,
@@ -112,46 +118,15 @@ fn validate_pools(inputs: &DisruptionInputs, static_capacity: bool, snapshot: &m
     }
 }
 
-/// Deletes the `claims` whose removal is forced, and judges the drift of the others. Returns those
-/// removals. Machines are not read, so drift that only AKS reports stays as the claim has it.
-fn judge_claims(
-    inputs: &DisruptionInputs,
-    market: &Market,
-    claims: &mut [Arc<NodeClaim>],
-) -> Vec<DryRunAction> {
-    let (snapshot, settings, now) = (inputs.snapshot, inputs.settings, inputs.now);
-    let (nodes, pods) = (
-        NodeIndex::new(&snapshot.nodes),
-        pods_by_node(&snapshot.pods),
+/// Returns the removals that are forced, and deletes their claims.
+fn force_removals(inputs: &DisruptionInputs, snapshot: &mut Snapshot) -> Vec<DryRunAction> {
+    let (bill, rules) = (
+        LazyCell::new(|| inputs.bill()),
+        (inputs.settings, inputs.switches),
     );
-    let bill = LazyCell::new(|| inputs.bill());
-    let (mut health, mut actions) = (HashMap::new(), Vec::new());
-    for (claim, judged) in snapshot.claims.iter().zip(claims) {
-        if !claim.spec.node_class_ref.is_ours() || claim.is_deleting() {
-            continue;
-        }
-        let node = nodes.of_claim(claim).map(|node| &**node);
-        let count = || {
-            count_health(
-                claim.pool(),
-                &snapshot.claims,
-                |it| nodes.of_claim(it).cloned(),
-                settings,
-                now,
-            )
-        };
-        let health = || *health.entry(claim.pool()).or_insert_with(count);
-        let own = node.and_then(|node| pods.get(&*node.name));
-        let own = || own.into_iter().flatten().copied().cloned().collect();
-        if let Forced::Remove(cause, _) = forced::decide(
-            claim,
-            node,
-            own,
-            health,
-            (settings, inputs.switches, &inputs.snapshot.pauses),
-            now,
-        ) {
-            Arc::make_mut(judged).metadata.deletion_timestamp = Some(Time(now));
+    let (mut actions, mut removed) = (Vec::new(), HashSet::new());
+    for (claim, node, forced) in preview::forced_removals(snapshot, rules, inputs.now) {
+        if let Forced::Remove(cause, _) = forced {
             let name = node.map_or_else(|| claim.name_any(), |node| node.name.clone());
             actions.push(DryRunAction {
                 verb: Verb::Remove,
@@ -162,29 +137,18 @@ fn judge_claims(
                 saving: 0.0,
                 detail: format!("{name}: {}", cause.message),
             });
-        } else if let Some(pool) = snapshot
-            .pools
-            .iter()
-            .find(|it| it.metadata.name.as_deref() == claim.pool())
-        {
-            let class = snapshot
-                .classes
-                .iter()
-                .find(|it| it.name_any() == claim.spec.node_class_ref.name);
-            let drift = DriftInputs {
-                claim,
-                pool,
-                class: class.map(|class| &**class),
-                node,
-                machine: None,
-                catalog: Some(&market.catalog),
-                settings,
-                now,
-            };
-            set_drift(Arc::make_mut(judged), drift.judge(), now);
+            removed.insert(claim.name_any());
         }
     }
+    delete_claims(snapshot, &removed, inputs.now);
     actions
+}
+
+fn delete_claims(snapshot: &mut Snapshot, names: &HashSet<String>, now: Timestamp) {
+    let claims = snapshot.claims.iter_mut();
+    for claim in claims.filter(|it| names.contains(&it.name_any())) {
+        Arc::make_mut(claim).metadata.deletion_timestamp = Some(Time(now));
+    }
 }
 
 /// Returns the launches and the immediate removals of static pools, and deletes the latter's claims.
@@ -194,26 +158,10 @@ fn scale_static_pools(
     static_capacity: bool,
     snapshot: &mut Snapshot,
 ) -> Vec<DryRunAction> {
-    let (pods, bill) = (
-        pods_by_node(&inputs.snapshot.pods),
-        LazyCell::new(|| inputs.bill()),
-    );
-    let pods_on = |node: &str| {
-        pods.get(node)
-            .into_iter()
-            .flatten()
-            .copied()
-            .cloned()
-            .collect()
-    };
-    let seen = ScalingInputs {
-        snapshot,
-        is_growing: false,
-        static_capacity,
-    };
+    let bill = LazyCell::new(|| inputs.bill());
     let (mut actions, mut removed) = (Vec::new(), HashSet::new());
     for pool in &snapshot.pools {
-        match scale(pool, &seen, pods_on, inputs.now) {
+        match preview::scaling(pool, snapshot, static_capacity, inputs.now) {
             Scaling::Grow(count) => {
                 let (new, _) =
                     static_pool_launches(pool, count, snapshot, market, inputs.options, inputs.now);
@@ -227,20 +175,18 @@ fn scale_static_pools(
                     nodes: claims.len(),
                     hourly: claims.iter().map(|it| bill.marginal(&it.name_any())).sum(),
                     saving: 0.0,
-                    detail: format!("{} nodes of NodePool {}", claims.len(), pool.name_any()),
+                    detail: format!(
+                        "{} of NodePool {}",
+                        counted(claims.len(), "node"),
+                        pool.name_any()
+                    ),
                 });
                 removed.extend(claims.iter().map(|claim| claim.name_any()));
             }
             Scaling::Shrink(..) | Scaling::Settled | Scaling::Wait | Scaling::Blocked(_) => {}
         }
     }
-    for claim in snapshot
-        .claims
-        .iter_mut()
-        .filter(|it| removed.contains(&it.name_any()))
-    {
-        Arc::make_mut(claim).metadata.deletion_timestamp = Some(Time(inputs.now));
-    }
+    delete_claims(snapshot, &removed, inputs.now);
     actions
 }
 
@@ -301,9 +247,9 @@ fn launches(all: &[Launch], reason: &'static str) -> Vec<DryRunAction> {
                 hourly: same.iter().map(|launch| launch.price.hourly()).sum(),
                 saving: 0.0,
                 detail: format!(
-                    "{} {offering} in NodePool {pool}, for {} pods",
+                    "{} {offering} in NodePool {pool}, for {}",
                     same.len(),
-                    same.iter().map(|launch| launch.pods.len()).sum::<usize>()
+                    counted(same.iter().map(|launch| launch.pods.len()).sum(), "pod")
                 ),
             });
     actions.collect()
@@ -318,6 +264,7 @@ mod tests {
     use crate::api::{annotations, labels};
     use crate::controllers::disruption::decide::DisruptionWrite;
     use crate::controllers::disruption::decide::rig::Rig;
+    use crate::controllers::nodepool::decide::{ScalingInputs, scale};
     use crate::fixtures::World;
 
     /// A static pool of three nodes with a pod each, after these changes.

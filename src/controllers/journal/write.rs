@@ -41,13 +41,13 @@ pub(super) async fn pending_waits(ctx: &Context, api: &Api<ConfigMap>) -> anyhow
     let (journal, mut stored) = (&ctx.shared.journal, until_done(|| fetch_pending(api)).await);
     (stored.iter().cloned()).for_each(|wait| observe::resume(ctx, wait));
     loop {
-        let oldest = || {
+        let waits = {
             let waits = journal.waits.lock();
             let oldest = waits.all().sorted_by_key(|wait| wait.since);
             oldest.take(MOST_PENDING).cloned().collect_vec()
         };
-        if oldest() != stored {
-            stored = until_done(|| store_pending(api, oldest())).await;
+        if waits != stored {
+            stored = until_done(|| store_pending(api, waits.clone())).await;
             tokio::time::sleep(GATHER + GATHER_PER_WAIT.mul_f64(stored.len() as f64)).await;
         }
         journal.waits_changed.notified().await;

@@ -66,12 +66,18 @@ impl BatchTimer {
         idle_at.min(oldest + (gap * 4).min(settings.batch_wait))
     }
 
-    /// As [`Self::due`], for deletes. No pod waits for those, so a slow stream is batched for
-    /// longer.
-    pub fn deletes_due(&self, oldest: Instant, settings: &TrackerSettings) -> Instant {
+    /// As [`Self::due`], for deletes. No pod waits for those, so a stream is batched for longer: at
+    /// once if `all_joined`, and otherwise, since a failed launch holds quota, only if it is slow.
+    pub fn deletes_due(
+        &self,
+        oldest: Instant,
+        all_joined: bool,
+        settings: &TrackerSettings,
+    ) -> Instant {
         let due = self.due(oldest, settings);
+        let quick_batches = if all_joined { 1 } else { TRICKLE };
         match self.last_arrival {
-            Some(last) if self.partial_batches >= TRICKLE => {
+            Some(last) if self.partial_batches >= quick_batches => {
                 due.max((last + IDLE).min(oldest + TRICKLE_WAIT))
             }
             _ => due,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::jobs::{DueJobs, Job, Now};
+use super::poll_timer::{SHORTEST_POLL, SLOW};
 use super::tracked::{DeleteStage, TrackedMachine, Wanted};
 use super::tracker::{MachineTracker, PoolDeletes, RunningDelete};
 use crate::arm::{Operation, Progress};
@@ -15,10 +16,6 @@ use crate::provider::Origin;
 /// The most names in one call. Azure publishes no limit, so a refused call halves this for a time.
 const LARGEST_BATCH: usize = 100;
 const CONCURRENT_CALLS: usize = 8;
-const SHORTEST_POLL: Duration = Duration::from_secs(1);
-const LONGEST_POLL: Duration = Duration::from_secs(6);
-/// Once an operation is this old, those that began after it are polled too.
-const SLOW: Duration = Duration::from_secs(120);
 /// An operation this old is no longer polled, and its machines are read instead.
 const ABANDONED: Duration = Duration::from_secs(300);
 
@@ -49,16 +46,20 @@ impl MachineTracker {
     fn next_delete_batch(&self, due: &mut DueJobs) -> Option<bool> {
         let now = due.now;
         [true, false].into_iter().find(|settled| {
-            let (count, oldest) = (self.entries.values())
+            let (count, oldest, all_joined) = (self.entries.values())
                 .filter(|entry| {
                     due_batch(entry) == Some(*settled) && due.reached(entry.retry.not_before)
                 })
-                .fold((0, now), |(count, oldest), entry| {
-                    (count + 1, entry.since.min(oldest))
+                .fold((0, now, true), |(count, oldest, joined), entry| {
+                    (
+                        count + 1,
+                        entry.since.min(oldest),
+                        joined && entry.has_joined(),
+                    )
                 });
+            let timer = &self.deletes.timer;
             count >= self.delete_limit(due.now)
-                || (count > 0
-                    && due.reached(self.deletes.timer.deletes_due(oldest, &self.settings)))
+                || (count > 0 && due.reached(timer.deletes_due(oldest, all_joined, &self.settings)))
         })
     }
 
@@ -111,13 +112,15 @@ impl MachineTracker {
                         None => verify(entry, false, None, at),
                     }
                 });
+                let first_poll = self.deletes.polls.first(size);
                 self.deletes
                     .running
                     .extend(operation.map(|operation| RunningDelete {
-                        next_poll: at + poll_wait(SHORTEST_POLL, operation.retry_after),
+                        next_poll: at + poll_wait(first_poll, operation.retry_after),
                         operation: operation.into(),
                         names,
                         began: at,
+                        was_running: false,
                         conclusive,
                     }));
             }
@@ -206,13 +209,8 @@ impl MachineTracker {
         let age = now - all[index].began;
         let (succeeded, error) = match reply {
             Ok(Progress::Running { retry_after }) if age < ABANDONED => {
-                let longest = if age < SLOW {
-                    LONGEST_POLL
-                } else {
-                    5 * LONGEST_POLL
-                };
-                all[index].next_poll =
-                    now + poll_wait((age / 2).clamp(SHORTEST_POLL, longest), retry_after);
+                all[index].next_poll = now + poll_wait(self.deletes.polls.next(age), retry_after);
+                all[index].was_running = true;
                 return;
             }
             Ok(Progress::Succeeded) => (true, None),
@@ -220,12 +218,12 @@ impl MachineTracker {
             Ok(Progress::Running { .. }) | Err(_) => (false, None),
         };
         let ended = all.remove(index);
-        // The next operation will take about as long. It is polled a little sooner, so that the
-        // estimate does not creep up.
-        if let Some(next) = all.get_mut(index).filter(|_| succeeded && age < SLOW) {
-            next.next_poll = next
-                .next_poll
-                .max(next.began + age.saturating_sub(SHORTEST_POLL / 2));
+        if succeeded {
+            self.deletes.polls.succeeded(age, ended.was_running);
+            if let Some(next) = all.get_mut(index) {
+                let usual = next.began + self.deletes.polls.first(next.names.len());
+                next.next_poll = next.next_poll.max(usual);
+            }
         }
         self.update_in_stage(&ended.names, DeleteStage::Running, |entry| {
             verify(entry, succeeded && ended.conclusive, error.clone(), now);
@@ -235,6 +233,10 @@ impl MachineTracker {
     /// Whether more deletes are about to end, so that one later read would confirm them all.
     pub(super) fn deletes_are_running(&self) -> bool {
         !self.deletes.running.is_empty() || self.deletes.under_way > 0
+    }
+
+    pub(super) fn machines_being_deleted(&self) -> usize {
+        self.deletes.running.iter().map(|it| it.names.len()).sum()
     }
 
     fn update_in_stage(

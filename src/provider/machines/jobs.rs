@@ -1,5 +1,6 @@
 //! The calls that a tracker asks the executor to make, and the time at which it decides.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -21,7 +22,8 @@ pub enum Job {
     Create,
     Delete,
     Poll(Arc<Operation>),
-    List(Urgency),
+    /// With names, it may stop once it has shown them all.
+    List(Urgency, Option<BTreeSet<String>>),
     Get(String),
 }
 

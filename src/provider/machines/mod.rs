@@ -15,6 +15,7 @@ mod creates;
 mod deletes;
 mod evidence;
 mod jobs;
+mod poll_timer;
 mod read_replies;
 mod reads;
 mod requests;

@@ -23,9 +23,7 @@ impl MachineTracker {
     /// Applies the reply to a list that began at `started`.
     pub fn listed(&mut self, reply: ReadReply<Vec<Arc<Machine>>>, started: Instant, now: Now) {
         let at = now.instant;
-        self.reads.list = None;
-        self.reads.last_was_list = true;
-        self.reads.last_ended = at;
+        self.end_list(at);
         let reason_before = self.reads.backoff.reason();
         match reply {
             ReadReply::Found(machines) => {
@@ -53,6 +51,38 @@ impl MachineTracker {
         }
     }
 
+    /// Applies the first pages of a list. They count for the machines that they show, and no other.
+    pub fn listed_in_part(&mut self, machines: Vec<Arc<Machine>>, started: Instant, now: Now) {
+        self.end_list(now.instant);
+        if self.reads.backoff.error.is_some() {
+            self.notify_waiting();
+        }
+        self.reads.backoff.reset();
+        for machine in machines {
+            let name = &machine.name;
+            let is_newer = self
+                .reads
+                .seen
+                .get(name)
+                .is_none_or(|(_, at)| *at <= started);
+            if is_newer && !self.has_gone_since(name, started) {
+                (self.reads.seen).insert(name.clone(), (machine.clone(), started));
+                self.apply_listed(name, &machine, started, now);
+            }
+        }
+    }
+
+    fn end_list(&mut self, now: Instant) {
+        self.reads.list = None;
+        self.reads.last_was_list = true;
+        self.reads.last_ended = now;
+    }
+
+    fn has_gone_since(&self, name: &str, since: Instant) -> bool {
+        let state = self.entries.get(name).map(|entry| &entry.state);
+        matches!(state, Some(MachineState::Gone { at }) if *at > since)
+    }
+
     fn apply_list(&mut self, machines: Vec<Arc<Machine>>, started: Instant, now: Now) {
         let mut seen: BTreeMap<_, _> = machines
             .into_iter()
@@ -60,9 +90,7 @@ impl MachineTracker {
             .collect();
         let steady = self.reads.seen.keys().all(|name| seen.contains_key(name));
         // What was learned while the list was under way is newer than the list.
-        seen.retain(|name, _| {
-            !matches!(self.entries.get(name).map(|e| &e.state), Some(MachineState::Gone { at }) if *at > started)
-        });
+        seen.retain(|name, _| !self.has_gone_since(name, started));
         seen.extend(
             std::mem::take(&mut self.reads.seen)
                 .into_iter()
@@ -79,14 +107,7 @@ impl MachineTracker {
                 .filter(|(_, at)| *at == started)
                 .cloned()
             {
-                Some((machine, _)) => {
-                    self.apply_found(&name, &machine, started, now);
-                    self.update(&name, |entry, _| {
-                        if entry.machine().is_some() {
-                            entry.creates.list_lag_until = None;
-                        }
-                    });
-                }
+                Some((machine, _)) => self.apply_listed(&name, &machine, started, now),
                 None => self.update(&name, |entry, _| {
                     header_in_doubt |=
                         entry.creates.only_in_header && entry.can_prove_absence(started);
@@ -98,6 +119,15 @@ impl MachineTracker {
             self.creates.batch_size.header_works = false;
             self.probe_header(now.instant);
         }
+    }
+
+    fn apply_listed(&mut self, name: &str, machine: &Arc<Machine>, started: Instant, now: Now) {
+        self.apply_found(name, machine, started, now);
+        self.update(name, |entry, _| {
+            if entry.machine().is_some() {
+                entry.creates.list_lag_until = None;
+            }
+        });
     }
 
     fn apply_found(&mut self, name: &str, machine: &Arc<Machine>, started: Instant, now: Now) {

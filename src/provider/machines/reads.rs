@@ -5,6 +5,7 @@
 //! listed, for orphans and drift. Each kind is paced by what it costs, so that the share of the
 //! call budget spent on reads does not grow with the number of machines.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -145,12 +146,23 @@ impl MachineTracker {
                 .listed_at
                 .or(self.reads.backoff.until.filter(|_| !may_list))
         else {
-            return self.start_list(Urgency::Urgent, pages, due);
+            return self.start_list(Urgency::Urgent, None, pages, due);
         };
         let read = (self.requested_read(pages, may_list, due))
             .or_else(|| self.watching_read(pages, may_list, due));
+        let scaled_delay = self.call_times(pages, CALL_TIMES_PER_IDLE_READ.into());
+        let idle_period = scaled_delay.max(self.settings.list_interval);
         match read {
-            Some(Read::List) => self.start_list(Urgency::Urgent, pages, due),
+            Some(Read::List) => self.start_list(Urgency::Urgent, None, pages, due),
+            Some(Read::ListUntil(names)) => {
+                // A whole list now spares the idle one, which would come before the next of these.
+                let gap = self.watch_spacing(pages).max(self.settings.watch_interval);
+                let is_idle_due = due.now + gap >= listed_at + idle_period;
+                // It also shows the machines that are made while it runs.
+                let is_growing = self.creates.awaiting_token || self.creates.under_way > 0;
+                let sought = (!is_idle_due && !is_growing).then_some(names);
+                self.start_list(Urgency::Urgent, sought, pages, due);
+            }
             Some(Read::Get(names)) => {
                 self.charge(names.len(), due.now);
                 self.reads.gets_under_way = names.len();
@@ -158,15 +170,10 @@ impl MachineTracker {
                 due.jobs.extend(names.into_iter().map(Job::Get));
             }
             None => {
-                let scaled_delay = self.call_times(pages, CALL_TIMES_PER_IDLE_READ.into());
                 // The list that confirms running deletes will serve as this one too.
                 let periods = if self.deletes_are_running() { 2 } else { 1 };
-                if may_list
-                    && due.reached(
-                        listed_at + scaled_delay.max(self.settings.list_interval) * periods,
-                    )
-                {
-                    self.start_list(Urgency::Background, pages, due);
+                if may_list && due.reached(listed_at + idle_period * periods) {
+                    self.start_list(Urgency::Background, None, pages, due);
                 }
             }
         }
@@ -178,12 +185,14 @@ impl MachineTracker {
                 is_readable(entry) && entry.reads.requested.is_some_and(|at| due.reached(at))
             })
             .collect();
-        let cost = waiting.len().min(pages);
-        if cost > 3 && self.deletes_are_running() {
+        if waiting.len() + self.machines_being_deleted() > pages.max(3)
+            && self.deletes_are_running()
+        {
             // One list after the running deletes have ended confirms them all, so wait for that.
             let deleted = waiting.iter().filter(|(_, entry)| entry.delete_succeeded());
             let oldest = deleted.filter_map(|(_, entry)| entry.reads.requested).min();
-            if oldest.is_some_and(|at| !due.reached(at + self.watch_spacing(pages))) {
+            let patience = self.watch_spacing(pages).max(self.settings.watch_interval);
+            if oldest.is_some_and(|at| !due.reached(at + patience)) {
                 waiting.retain(|(_, entry)| !entry.delete_succeeded());
             }
         }
@@ -268,14 +277,21 @@ impl MachineTracker {
             .filter(|(_, entry)| due.reached(entry.reads.last_at + interval(entry)))
             .map(|(name, _)| (*name).clone());
         if watched.len() > pages {
-            return (may_list && names.next().is_some()).then_some(Read::List);
+            let all = || watched.iter().map(|(name, _)| (*name).clone()).collect();
+            return (may_list && names.next().is_some()).then(|| Read::ListUntil(all()));
         }
         Some(names.collect::<Vec<_>>())
             .filter(|names| !names.is_empty())
             .map(Read::Get)
     }
 
-    fn start_list(&mut self, urgency: Urgency, pages: usize, due: &mut DueJobs) {
+    fn start_list(
+        &mut self,
+        urgency: Urgency,
+        sought: Option<BTreeSet<String>>,
+        pages: usize,
+        due: &mut DueJobs,
+    ) {
         if urgency == Urgency::Urgent {
             self.charge(pages, due.now);
         }
@@ -284,7 +300,7 @@ impl MachineTracker {
             began: due.now,
             pages,
         });
-        due.jobs.push(Job::List(urgency));
+        due.jobs.push(Job::List(urgency, sought));
     }
 
     /// Counts urgent reads against their share of the budget.
@@ -298,6 +314,8 @@ impl MachineTracker {
 
 enum Read {
     List,
+    /// A list that may stop once it has shown these machines.
+    ListUntil(BTreeSet<String>),
     Get(Vec<String>),
 }
 

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::backoff::CallBackoff;
 use super::batch_size::BatchSize;
 use super::batch_timer::BatchTimer;
+use super::poll_timer::PollTimer;
 use super::settings::TrackerSettings;
 use super::tracked::{DeleteStage, MachineState, TrackedMachine, Wanted};
 use crate::arm::{Operation, Urgency};
@@ -69,6 +70,7 @@ pub struct PoolDeletes {
     /// Oldest first.
     pub running: Vec<RunningDelete>,
     pub polling: bool,
+    pub polls: PollTimer,
 }
 
 pub struct RunningDelete {
@@ -76,6 +78,8 @@ pub struct RunningDelete {
     pub names: Vec<String>,
     pub began: Instant,
     pub next_poll: Instant,
+    /// Whether a poll has found it unfinished.
+    pub was_running: bool,
     /// Whether its success proves anything: a delete may pass over a machine still being created.
     pub conclusive: bool,
 }

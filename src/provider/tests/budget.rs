@@ -259,3 +259,33 @@ async fn after_two_minutes_of_429s_creates_go_ahead_of_a_large_pools_list() {
     );
     rig.audit();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_backlog_finds_a_wider_allowance_and_pays_one_429_if_there_is_none() {
+    for (is_throttled, seconds, throttled) in [(false, 400, 0), (true, 1300, 1)] {
+        let mut config = warm(Config::default());
+        config.throttles.enabled = is_throttled;
+        let mut rig = Rig::start_with(config, &["--provision-mode=aksmachineapi"]).await;
+        rig.claim_many(700, 200).await;
+        // The published bucket alone needs 640 s.
+        rig.until_ready(secs(seconds)).await;
+        assert_eq!(rig.throttled(), throttled);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hundred_machines_come_and_go_in_few_calls() {
+    let mut rig = Rig::start(warm(recorded())).await;
+    let mark = rig.mark();
+    rig.provider.expect(100);
+    rig.claim_many(100, 50).await;
+    rig.until_ready(secs(100)).await;
+    let up = rig.calls_since(mark).len();
+    rig.run(secs(65)).await;
+    let mark = rig.mark();
+    rig.delete_all(15).await;
+    rig.until_empty(secs(60)).await;
+    let down = rig.calls_since(mark).len();
+    assert!(up + down <= 31, "{up} + {down}: {}", rig.recent_calls());
+    rig.audit();
+}

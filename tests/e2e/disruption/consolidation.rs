@@ -248,3 +248,36 @@ async fn a_merge_that_the_scheduler_will_not_honour_is_not_repeated() -> Result<
     assert_eq!(created(&bed), 3);
     bed.audit().await
 }
+
+#[tokio::test]
+async fn three_nodes_merge_into_one_under_a_budget_of_one() -> Result<()> {
+    let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
+    let _daemon = start(&bed, &[]).await?;
+    bed.apply([
+        class("default", json!({})),
+        pool("main", json!({})),
+        deployment("web", 3, "1", json!({})),
+        pdb("web", json!({"maxUnavailable": 1})),
+    ])
+    .await?;
+    bed.await_running("web", 3).await?;
+    bed.await_claims(3).await?;
+
+    let disruption =
+        json!({"consolidationPolicy": "WhenEmptyOrUnderutilized", "budgets": [{"nodes": "1"}]});
+    let template = json!({"spec": {"requirements": on_demand(&SIZES)}});
+    edit_pool(
+        &bed,
+        "main",
+        json!({"template": template, "disruption": disruption}),
+    )
+    .await?;
+    let claims = bed.await_claims(1).await?;
+    bed.await_running("web", 3).await?;
+    assert_eq!(
+        claims[0].label("node.kubernetes.io/instance-type"),
+        SIZES[1]
+    );
+    assert_eq!(created(&bed), 4);
+    bed.audit().await
+}

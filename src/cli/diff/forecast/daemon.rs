@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -13,20 +12,17 @@ use crate::api::period::after;
 use crate::api::record::{Cause, Record};
 use crate::api::{Condition, ConditionStatus, MoveReason, NodeClaim, Reason, taints};
 use crate::cli::diff::changes::NodeChange;
-use crate::controllers::disruption::decide::claim_updates::{set_drift, with_drain_deadline};
-use crate::controllers::disruption::decide::drift::DriftInputs;
-use crate::controllers::disruption::decide::forced::{self, Forced, NodeHealthCounts};
+use crate::controllers::disruption::decide::claim_updates::with_drain_deadline;
+use crate::controllers::disruption::decide::forced::Forced;
 use crate::controllers::disruption::decide::hold::{Hold, HoldReason};
 use crate::controllers::disruption::decide::{
     DisruptionEvent, DisruptionInputs, DisruptionWrite, MoveReport,
 };
-use crate::controllers::nodepool::decide::{Scaling, ScalingInputs, scale};
+use crate::controllers::nodepool::decide::Scaling;
+use crate::controllers::preview;
 use crate::controllers::provisioning::decide::schedule;
-use crate::model::join::{NodeIndex, claims_and_nodes, pods_by_node};
 use crate::scheduling::static_pool_launches;
 
-/// The default of `CONSOLIDATION_VALIDATION_WAIT`.
-const VALIDATION_WAIT: Duration = Duration::from_secs(15);
 /// As [`World::count_work`] counts them, beside a disruption pass that plans nothing.
 const PLANNING_WORK: usize = 3;
 const SEARCH_WORK: usize = 15;
@@ -46,64 +42,25 @@ impl World {
     }
 
     pub(super) fn judge_drift(&mut self, is_due: impl Fn(&NodeClaim) -> bool) {
-        let snapshot = &mut self.snapshot;
-        let nodes = NodeIndex::new(&snapshot.nodes);
-        for claim in snapshot.claims.iter_mut().filter(|it| is_due(it)) {
-            let mut pools = snapshot.pools.iter();
-            let Some(pool) = pools.find(|it| it.metadata.name.as_deref() == claim.pool()) else {
-                continue;
-            };
-            let (mut classes, class) = (snapshot.classes.iter(), &claim.spec.node_class_ref.name);
-            let drift = DriftInputs {
-                claim,
-                pool,
-                class: (classes.find(|it| it.metadata.name.as_ref() == Some(class)))
-                    .map(|it| &**it),
-                node: nodes.of_claim(claim).map(|it| &**it),
-                machine: None,
-                catalog: Some(&self.market.catalog),
-                settings: &self.settings,
-                now: self.now,
-            }
-            .judge();
-            set_drift(Arc::make_mut(claim), drift, self.now);
-        }
+        let rules = (&*self.market.catalog, &self.settings);
+        preview::judge_drift(&mut self.snapshot, is_due, rules, self.now);
     }
 
     /// Deletes the claims that are given up, or whose removal is forced.
     fn force_removals(&mut self) {
         let (snapshot, mut removals) = (&self.snapshot, HashMap::new());
-        let pods = std::cell::LazyCell::new(|| pods_by_node(&snapshot.pods));
-        let pairs = claims_and_nodes(snapshot);
-        let mut health = HashMap::new();
-        for (claim, node) in pairs
-            .iter()
-            .filter_map(|(claim, node)| Some(((*claim)?, *node)))
-        {
-            if !claim.is_staying() {
-                let cause = (!self.going.contains_key(&claim.name_any())).then(|| {
-                    let record = Record::read(claim.annotations());
-                    let deleted = || Cause::new(Reason::Deleted, "its claim was deleted");
-                    record.removal.or(record.failure).unwrap_or_else(deleted)
-                });
-                removals.extend(cause.map(|cause| (claim.name_any(), (cause, None))));
-                continue;
+        for claim in snapshot.claims.iter().filter(|it| !it.is_staying()) {
+            if !self.going.contains_key(&claim.name_any()) {
+                let record = Record::read(claim.annotations());
+                let deleted = || Cause::new(Reason::Deleted, "its claim was deleted");
+                let cause = record.removal.or(record.failure).unwrap_or_else(deleted);
+                removals.insert(claim.name_any(), (cause, None));
             }
-            let own = || {
-                let own = node.and_then(|node| pods.get(&*node.name));
-                own.into_iter().flatten().copied().cloned().collect()
-            };
-            let count = || {
-                let of_pool = pairs
-                    .iter()
-                    .filter(|it| it.0.is_some_and(|it| it.pool() == claim.pool()));
-                let nodes = of_pool.filter_map(|(_, node)| node.map(Arc::as_ref));
-                NodeHealthCounts::of(nodes, &self.settings, self.now)
-            };
-            let health = || *health.entry(claim.pool()).or_insert_with(count);
+        }
+        let rules = (&self.settings, self.switches());
+        for (claim, _, forced) in preview::forced_removals(snapshot, rules, self.now) {
             let pause = snapshot.pauses.of_claim(claim, self.now);
-            let rules = (&self.settings, self.switches(), &*self.snapshot.pauses);
-            match forced::decide(claim, node.map(Arc::as_ref), own, health, rules, self.now) {
+            match forced {
                 Forced::Remove(cause, at) => _ = removals.insert(claim.name_any(), (cause, at)),
                 Forced::Wait(at) if pause.is_none_or(|it| it.until.is_some()) => {
                     self.deadlines.extend(at)
@@ -149,22 +106,7 @@ impl World {
             .filter(|it| it.is_static())
         {
             let (snapshot, now) = (&self.snapshot, self.now);
-            let inputs = ScalingInputs {
-                snapshot,
-                is_growing: false,
-                static_capacity: self.gates.static_capacity,
-            };
-            let pods = std::cell::LazyCell::new(|| pods_by_node(&snapshot.pods));
-            let on = |node: &str| {
-                pods.get(node)
-                    .into_iter()
-                    .flatten()
-                    .copied()
-                    .cloned()
-                    .collect()
-            };
-            let scaling = scale(pool, &inputs, on, now);
-            drop(pods);
+            let scaling = preview::scaling(pool, snapshot, self.gates.static_capacity, now);
             let shortfall = match scaling {
                 Scaling::Settled | Scaling::Wait => None,
                 Scaling::Blocked(cause) => Some(cause),
@@ -277,7 +219,7 @@ impl World {
             match event {
                 DisruptionEvent::Begun(report) => begun.push(report),
                 DisruptionEvent::Proposed(_) => {
-                    due = due.or(Some(after(self.now, VALIDATION_WAIT)))
+                    due = due.or(Some(after(self.now, self.validation_wait)))
                 }
                 DisruptionEvent::Undone(report, _) => {
                     (report.leaving.iter()).for_each(|it| _ = self.going.remove(&it.claim));

@@ -84,6 +84,8 @@ pub struct World {
     pub options: Options,
     pub gates: FeatureGates,
     pub settings: Settings,
+    /// How long the daemon takes from finding a consolidation to beginning it.
+    pub validation_wait: Duration,
     pub now: Timestamp,
     /// How long a node takes to come. As in the daemon's schedule for expiry, it takes as long to go.
     pub boot: Duration,
@@ -153,7 +155,9 @@ impl World {
             deleted: 0,
             made: 0,
         });
+        let defaults: Settings = crate::arm::from_flags(&[])?;
         Ok(Self {
+            validation_wait: defaults.consolidation_validation_wait,
             booting: booting.collect(),
             most_nodes: snapshot.claims.len(),
             snapshot,
@@ -165,7 +169,7 @@ impl World {
                 removal_validation_wait: Duration::ZERO,
                 consolidation_validation_wait: Duration::ZERO,
                 consolidation_interval: Duration::ZERO,
-                ..crate::arm::from_flags(&[])?
+                ..defaults
             },
             now,
             boot,

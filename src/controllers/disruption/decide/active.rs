@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::Settings;
+use super::budget_use::Budgets;
 use super::hold::{Hold, HoldReason};
 use super::moves::{Move, Relocation};
 use super::pass::{DisruptionEvent, DisruptionPass, DisruptionWrite};
@@ -38,11 +39,28 @@ pub(super) struct ActiveMoves {
     nominated: HashMap<String, Timestamp>,
     /// By claim.
     backoffs: HashMap<String, MoveBackoff>,
+    /// By pool: until when it gets no merge in waves, since one was left unfinished.
+    no_waves_until: HashMap<String, Timestamp>,
 }
 
 impl ActiveMoves {
     pub fn removes(&self, claim: &str) -> bool {
         self.removing.contains(claim)
+    }
+
+    /// The budgets, less what the moves use.
+    pub fn budgets<'a>(&self, view: &ManagedNodes<'a>) -> Budgets<'a> {
+        let going: HashSet<_> = self
+            .active
+            .iter()
+            .flat_map(Move::wave)
+            .map(|it| &*it.claim)
+            .collect();
+        Budgets::new(view, |managed| going.contains(managed.name))
+    }
+
+    pub fn allows_waves(&self, pool: &str) -> bool {
+        !self.no_waves_until.contains_key(pool)
     }
 
     pub fn nominates(&self, claim: &str) -> bool {
@@ -118,9 +136,17 @@ impl ActiveMoves {
     pub fn advance(&mut self, mut validation: Validation, pass: &mut DisruptionPass) -> Vec<Move> {
         let (view, settings) = (validation.view, validation.inputs.settings);
         let (now, mut done) = (view.now, Vec::new());
+        self.no_waves_until.retain(|_, until| now < *until);
+        self.begin_next_waves(view, settings, pass);
         for mut current in std::mem::take(&mut self.active) {
             if current.remaining_nodes(view).next().is_none() {
-                if current.may_remove {
+                if current
+                    .waves
+                    .as_ref()
+                    .is_some_and(|it| !it.queued.is_empty())
+                {
+                    self.active.push(current);
+                } else if current.may_remove {
                     done.push(current);
                 }
                 continue;
@@ -129,7 +155,7 @@ impl ActiveMoves {
             if let Some(pause) = current.stopped_by(view) {
                 let why = pause.to_string();
                 pass.events
-                    .push(DisruptionEvent::Paused(current.report, why));
+                    .push(DisruptionEvent::Paused(current.into_unfinished(view), why));
                 continue;
             }
             if (current.destinations.iter()).all(|name| view.nodes.contains_key(&**name)) {
@@ -143,7 +169,7 @@ impl ActiveMoves {
                         continue;
                     }
                     Err(why) => {
-                        self.undo(current, why, settings, now, pass);
+                        self.undo(current, why, settings, view, pass);
                         continue;
                     }
                 }
@@ -153,7 +179,7 @@ impl ActiveMoves {
                 match validation.passes(&current, pass) {
                     Ok(ready) => current.may_remove = ready,
                     Err(why) => {
-                        self.undo(current, why, settings, now, pass);
+                        self.undo(current, why, settings, view, pass);
                         continue;
                     }
                 }
@@ -200,6 +226,43 @@ impl ActiveMoves {
         done
     }
 
+    /// Goes on with each merge whose wave has ended. Its replacement is being paid for, so one that
+    /// cannot go on within `REPLACEMENT_TIMEOUT` is given up.
+    fn begin_next_waves(
+        &mut self,
+        view: &ManagedNodes,
+        settings: &Settings,
+        pass: &mut DisruptionPass,
+    ) {
+        if self.active.iter().all(|it| it.waves.is_none()) {
+            return;
+        }
+        let (mut budgets, now) = (self.budgets(view), view.now);
+        for mut current in std::mem::take(&mut self.active) {
+            let has_ended = current.remaining_nodes(view).next().is_none();
+            if let Some(waves) = current.waves.as_mut().filter(|_| has_ended) {
+                waves.has_removed |= current.may_remove;
+                let due = after(
+                    *waves.ended.get_or_insert(now),
+                    settings.replacement_timeout,
+                );
+                match waves.next(view, &mut budgets, pass) {
+                    Ok(()) => {
+                        current.marks_due = current.marks_due.map(|_| now);
+                        current.may_remove = false;
+                    }
+                    Err(_) if waves.queued.is_empty() => {}
+                    Err(_) if now < due => pass.recheck(due, now),
+                    Err(hold) => {
+                        self.undo(current, hold.message, settings, view, pass);
+                        continue;
+                    }
+                }
+            }
+            self.active.push(current);
+        }
+    }
+
     /// Ends a move and backs off its nodes. Its replacements are left: the next attempt can use
     /// them, and otherwise they are removed as empty.
     fn undo(
@@ -207,12 +270,21 @@ impl ActiveMoves {
         current: Move,
         why: String,
         settings: &Settings,
-        now: Timestamp,
+        view: &ManagedNodes,
         pass: &mut DisruptionPass,
     ) {
-        if current.report.method != Method::Empty {
+        let now = view.now;
+        // The replacement may now be shrunk again, and the merge must not then start over. Where
+        // demand has grown, the replacement has other pods.
+        let has_removed = current.waves.as_ref().is_some_and(|it| it.has_removed);
+        if has_removed && view.demand().fits(&current.demand) {
+            let until = after(now, settings.move_hold_off);
+            (self.no_waves_until).insert(current.report.pool().into(), until);
+        }
+        let report = current.into_unfinished(view);
+        if report.method != Method::Empty {
             let longest = settings.move_backoff.saturating_mul(LONGEST_BACKOFF_FACTOR);
-            for moved in &current.report.leaving {
+            for moved in &report.leaving {
                 let earlier = self.backoffs.get(&moved.claim);
                 let retries = earlier.map_or(0, |it| it.retries.saturating_add(1));
                 let next = MoveBackoff {
@@ -223,8 +295,7 @@ impl ActiveMoves {
                 self.backoffs.insert(moved.claim.clone(), next);
             }
         }
-        pass.events
-            .push(DisruptionEvent::Undone(current.report, why));
+        pass.events.push(DisruptionEvent::Undone(report, why));
     }
 
     /// Asks for the nodes of every move to be marked, and for the marks on all other nodes to be

@@ -74,6 +74,13 @@ impl<'a> Limits<'a> {
         })
     }
 
+    /// Checks that `launch` fits its pool's limits, with no exception.
+    pub fn allow_within(&self, launch: &Launch) -> Result<(), Hold> {
+        self.check(&launch.pool, true, |resource| {
+            amount(resource, &launch.capacity)
+        })
+    }
+
     /// As [`Self::allow`], for one node of a size that is not known yet.
     pub fn allow_one_node(&self, pool: &str) -> Result<(), Hold> {
         self.check(pool, false, |resource| {

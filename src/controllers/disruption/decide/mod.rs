@@ -13,6 +13,8 @@
 //! | Each pass validates it, and then waits, undoes it, or deletes its nodes | `validation`, `active` |
 //! | A consolidation is reviewed afterwards, to see that it saved money | `history` |
 //!
+//! A merge of more nodes than the budget allows at once removes them in `waves`.
+//!
 //! A *relocation* is a move that evicts one pod and keeps its node: see `stranded` and `relocate`.
 //!
 //! Moves are kept only in memory, since each can be undone until its last step. After a restart,
@@ -56,6 +58,7 @@ mod stranded;
 mod tests;
 mod validation;
 mod view;
+mod waves;
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -64,7 +67,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::active::ActiveMoves;
-use self::budget_use::Budgets;
 pub use self::history::MoveHistory;
 use self::history::Review;
 use self::limits::Limits;
@@ -208,7 +210,7 @@ impl Disruptor {
         view: &ManagedNodes,
         pass: &mut DisruptionPass,
     ) {
-        let budgets = Budgets::new(view, |managed| self.moves.removes(managed.name));
+        let budgets = self.moves.budgets(view);
         for (pool, budget) in &budgets.pools {
             let limits = budget.limits.iter();
             pass.budgets.extend(

@@ -9,6 +9,7 @@ use super::pass::Replacement;
 use super::report::{Method, MoveReport, MovedNode};
 use super::stranded::Pair;
 use super::view::{ManagedNode, ManagedNodes};
+use super::waves::Waves;
 use crate::api::record::Record;
 use crate::api::{MoveReason, Resources};
 use crate::model::{Pause, Pod};
@@ -37,6 +38,8 @@ pub(super) struct Move {
     pub may_remove: bool,
     /// Set if it evicts one pod, and removes no node.
     pub relocation: Option<Relocation>,
+    /// Set if its nodes go a few at a time.
+    pub waves: Option<Waves>,
 }
 
 pub(super) struct Relocation {
@@ -68,6 +71,7 @@ impl Move {
             marks_due: Some(now),
             may_remove: false,
             relocation: None,
+            waves: None,
         }
     }
 
@@ -104,14 +108,29 @@ impl Move {
             .or_default() += &pod.shape.requests;
     }
 
-    /// The nodes that it removes and that are not being deleted yet.
+    /// The nodes that it removes now: all of them, or those of the current wave.
+    pub fn wave(&self) -> impl Iterator<Item = &MovedNode> {
+        let all = self.report.leaving.iter();
+        all.filter(|moved| {
+            self.waves
+                .as_ref()
+                .is_none_or(|it| it.current.contains(&moved.claim))
+        })
+    }
+
+    /// When it began, or its current wave.
+    pub fn began(&self) -> Timestamp {
+        self.waves
+            .as_ref()
+            .map_or(self.report.decided, |it| it.began)
+    }
+
+    /// The nodes that it removes now and that are not being deleted yet.
     pub fn remaining_nodes<'v, 'a>(
         &self,
         view: &'v ManagedNodes<'a>,
     ) -> impl Iterator<Item = &'v ManagedNode<'a>> {
-        self.report
-            .leaving
-            .iter()
+        self.wave()
             .filter_map(|moved| view.nodes.get(&*moved.claim))
             .filter(|managed| !managed.is_deleting())
     }
@@ -128,7 +147,7 @@ impl Move {
                 claim.is_deleting() || Record::read(claim.annotations()).removal.is_some()
             })
         };
-        self.may_remove && self.report.leaving.iter().any(is_removed)
+        self.may_remove && self.wave().any(is_removed)
     }
 
     /// The pause that calls it off, if one covers a node of it and no pod has been touched yet.
@@ -136,6 +155,19 @@ impl Move {
         let pause = self.remaining_nodes(view).find_map(|it| it.pause)?;
         let has_evicted = (self.relocation.as_ref()).is_some_and(|it| it.asked.is_some());
         (!has_evicted && !self.is_past_undoing(view)).then_some(pause)
+    }
+
+    /// Its report, less the nodes that earlier waves have removed.
+    pub fn into_unfinished(mut self, view: &ManagedNodes) -> MoveReport {
+        let stays = |moved: &MovedNode| {
+            view.nodes
+                .get(&*moved.claim)
+                .is_some_and(|it| !it.is_leaving())
+        };
+        if self.waves.is_some() && self.report.leaving.iter().any(stays) {
+            self.report.leaving.retain(stays);
+        }
+        self.report
     }
 
     /// Drops from the move the nodes that have become protected, or that were empty and now have a

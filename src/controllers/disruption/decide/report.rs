@@ -124,10 +124,10 @@ impl MoveReport {
                 .map(|(count, size)| format!("{count} {size}"))
                 .join(", ")
         };
-        let by = if self.arriving.is_empty() {
-            "nothing".into()
+        let fate = if self.arriving.is_empty() {
+            "removed".into()
         } else {
-            sizes(&self.arriving)
+            format!("replaced by {}", sizes(&self.arriving))
         };
         let (before, after) = (self.hourly_before(), self.hourly_after());
         let pods = self
@@ -145,7 +145,7 @@ impl MoveReport {
             return format!("{}{pods}{}", self.why, more.unwrap_or_default());
         }
         format!(
-            "{}: {} replaced by {by}, ${before:.4} to ${after:.4} an hour{pods}{}",
+            "{}: {} {fate}, ${before:.4} to ${after:.4} an hour{pods}{}",
             self.why,
             sizes(&self.leaving),
             more.unwrap_or_default()

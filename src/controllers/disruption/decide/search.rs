@@ -47,6 +47,7 @@ pub(super) struct PendingValidation {
 pub(super) struct Proposal {
     pub report: MoveReport,
     pub validate_at: Timestamp,
+    pub in_waves: bool,
 }
 
 /// One pass's search for new moves.
@@ -122,12 +123,10 @@ impl<'s, 'a> Search<'s, 'a> {
         new.assign_pods(&plan.placed, replacements.collect());
         new.demand = self.view.demand().clone();
         new.utilization = self.view.utilization(new.report.pool()).unwrap_or(0.0);
-        for managed in new
-            .report
-            .leaving
-            .iter()
-            .filter_map(|moved| self.view.nodes.get(&*moved.claim))
-        {
+        let going = new
+            .wave()
+            .filter_map(|moved| self.view.nodes.get(&*moved.claim));
+        for managed in going.collect_vec() {
             self.pass.holds.insert(managed.name.into(), None);
             // A static pool would take the replacement of an unmarked node for a surplus.
             let keeps_room = managed.has_buffer && !managed.pool.is_static();

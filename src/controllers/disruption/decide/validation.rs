@@ -98,10 +98,7 @@ impl<'c, 'a> Validation<'c, 'a> {
         let mut drifted = current.remaining_nodes(view).filter(|_| reason == Drifted);
         let blocked =
             blocked.and_then(|()| drifted.try_for_each(|it| view.check_workloads_start(it)));
-        let due = after(
-            current.report.decided,
-            self.inputs.settings.replacement_timeout,
-        );
+        let due = after(current.began(), self.inputs.settings.replacement_timeout);
         blocked.map_or_else(
             |hold| wait(due, hold.message, view.now, pass),
             |()| Ok(true),

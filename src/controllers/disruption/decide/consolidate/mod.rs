@@ -6,6 +6,7 @@
 //! Every move lowers the bill, so a steady workload runs out of moves. Within one search no node
 //! both loses and receives pods, so each move can be validated and undone independently.
 
+mod large_merge;
 mod simulator;
 
 use std::collections::HashMap;
@@ -20,6 +21,7 @@ use super::report::{Method, MoveReport, MovedNode};
 use super::search::{Proposal, Search};
 use super::spot;
 use super::view::ManagedNode;
+use super::waves::Waves;
 use crate::api::MoveReason::Underutilized;
 use crate::api::period::after;
 use crate::api::record::REPLACES;
@@ -100,7 +102,10 @@ impl<'s, 'a> Search<'s, 'a> {
             .iter()
             .map(|managed| (managed.name, *managed))
             .collect();
-        for Proposal { report, .. } in std::mem::take(&mut self.pending.proposals) {
+        for Proposal {
+            report, in_waves, ..
+        } in std::mem::take(&mut self.pending.proposals)
+        {
             let group: Option<Vec<_>> = report
                 .leaving
                 .iter()
@@ -110,12 +115,19 @@ impl<'s, 'a> Search<'s, 'a> {
                 HoldReason::Validating.because("one of its nodes can no longer be removed")
             });
             let consolidation = group.and_then(|group| {
+                if in_waves {
+                    return self.evaluate_large_merge(&group, simulator);
+                }
                 self.check_budgets(&group)?;
                 self.evaluate(&group, simulator)
             });
             match consolidation {
                 Ok(consolidation) => {
-                    let (new, plan) = self.commit(&consolidation, simulator);
+                    let mut budgets = self.budgets.clone();
+                    let (mut new, plan) = self.commit(&consolidation, simulator);
+                    let claims = new.report.leaving.iter().map(|it| it.claim.clone());
+                    new.waves = in_waves
+                        .then(|| Waves::new(claims.collect(), self.view, &mut budgets, self.pass));
                     self.begin(new, plan);
                 }
                 Err(hold) => self
@@ -191,6 +203,7 @@ impl<'s, 'a> Search<'s, 'a> {
         consolidation: &Consolidation<'s, 'a>,
         simulator: &mut Simulator<'_, 'a>,
     ) {
+        let in_waves = self.check_budgets(&consolidation.group).is_err();
         let (mut proposed, plan) = self.commit(consolidation, simulator);
         let pools = consolidation.group.iter().map(|managed| managed.pool_name);
         self.limits.charge(pools, &plan.launches);
@@ -222,6 +235,7 @@ impl<'s, 'a> Search<'s, 'a> {
         self.pending.proposals.push(Proposal {
             report,
             validate_at,
+            in_waves,
         });
     }
 
@@ -253,6 +267,12 @@ impl<'s, 'a> Search<'s, 'a> {
             .sorted()
             .dedup()
             .collect_vec();
+        for pool in &pools {
+            let own = candidates.iter().filter(|it| it.pool_name == *pool);
+            if let Some(merge) = self.best_large_merge(own.copied().collect(), simulator) {
+                self.add_proposal(&merge, simulator);
+            }
+        }
         // Groups are prefixes of an order, so one node that cannot be merged hides all groups
         // behind it. Trying each pool alone, and two orders, makes that less likely.
         let scopes = pools

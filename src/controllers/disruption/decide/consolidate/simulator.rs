@@ -21,7 +21,7 @@ use crate::scheduling::{
 
 /// The share of the price that must be saved when the move launches several nodes, or saves only by
 /// using a commitment. Without the latter, pods would move whenever a few paid-for cores came free.
-const SEVERAL_MARGIN: f64 = 0.08;
+pub const SEVERAL_MARGIN: f64 = 0.08;
 /// The share of the price that must be saved when a price is only an estimate.
 const ESTIMATE_MARGIN: f64 = 0.3;
 /// How many single nodes one search tries to split into several, which is the slowest simulation.
@@ -39,7 +39,7 @@ pub struct Consolidation<'s, 'a> {
     /// USD an hour, as are the next two.
     pub saving: f64,
     /// What the group costs before commitments.
-    gross: f64,
+    pub gross: f64,
     /// How much less commitments pay without the group.
     prepaid: f64,
     pub launches: Vec<Launch>,
@@ -204,7 +204,13 @@ impl<'t, 'a> Simulator<'t, 'a> {
             .map_err(|_| hold)
     }
 
-    fn evaluate_with<'s>(
+    /// Whether the group's pods need no more than one new node.
+    pub fn fits_one_node(&mut self, group: &[&ManagedNode]) -> bool {
+        let plan = self.simulate(group, Strategy::FirstFit, WhatIf::simulate);
+        plan.unschedulable.is_empty() && plan.launches.len() <= 1
+    }
+
+    pub fn evaluate_with<'s>(
         &mut self,
         group: &[&'s ManagedNode<'a>],
         strategy: Strategy,

@@ -36,17 +36,6 @@ impl MoveHistory {
         self.reports.iter()
     }
 
-    /// The latest move that removed the Node or claim of this name.
-    #[cfg(test)]
-    pub fn report_of(&self, name: &str) -> Option<&MoveReport> {
-        self.reports.iter().rev().find(|report| {
-            report
-                .leaving
-                .iter()
-                .any(|moved| moved.node == name || moved.claim == name)
-        })
-    }
-
     pub(super) fn remember(&mut self, report: &MoveReport) {
         if matches!(report.method, Method::Empty | Method::Relocation) {
             return;

@@ -191,7 +191,8 @@ fn every_node_that_stays_has_its_reason_and_one_that_goes_its_record() {
             "{name}: {found:?}"
         );
     }
-    let report = rig.disruptor.history.report_of("main-0004").unwrap();
+    let mut reports = rig.disruptor.history.reports();
+    let report = (reports.find(|it| it.leaving[0].claim == "main-0004")).unwrap();
     assert_eq!(
         (
             report.hourly_before(),

@@ -13,6 +13,7 @@ mod prices;
 mod protection;
 mod static_pools;
 mod stranded;
+mod waves;
 
 use std::sync::Arc;
 
