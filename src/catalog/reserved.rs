@@ -50,6 +50,9 @@ pub fn quantity((group, offering): &ReservationKey, classes: &[Arc<AksNodeClass>
 /// The names of the claims that take no quota, because their reservation took it: the oldest, up to
 /// its quantity.
 pub fn holders(claims: &[Arc<NodeClaim>], classes: &[Arc<AksNodeClass>]) -> BTreeSet<String> {
+    if classes.iter().all(|it| it.reservation_group().is_none()) {
+        return BTreeSet::new();
+    }
     let members = (claims.iter()).filter_map(|claim| Some((reservation_of(claim)?, claim)));
     let created = |claim: &&Arc<NodeClaim>| {
         (claim.creation_timestamp()).map_or(Timestamp::MAX, |time| time.0)

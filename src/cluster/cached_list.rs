@@ -4,21 +4,21 @@
 //! The reply is parsed as it arrives, since a command may share the daemon's memory limit.
 
 use std::fmt::Debug;
-use std::io::{self, BufReader, Read};
 use std::pin::pin;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
 use futures::{AsyncRead, AsyncReadExt, StreamExt, stream};
-use kube::api::{ListParams, ObjectList};
+use kube::api::ListParams;
 use kube::core::Request;
 use kube::runtime::watcher::Event;
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
-use tokio::runtime::Handle;
 
 use super::stream::{WatchEvents, events};
 
-const BUFFER: usize = 1 << 16;
+/// How many bytes are read between two rounds of parsing.
+const CHUNK: u64 = 1 << 18;
+const ITEMS: &[u8] = br#""items":["#;
 
 /// The events of one list, and then no more. If it fails, those of a watch, which says why and tries
 /// again.
@@ -44,18 +44,65 @@ where
 {
     let request = Request::new(api.resource_url()).list(&ListParams::default().match_any())?;
     let body = api.into_client().request_stream(request).await?;
-    let runtime = Handle::current();
-    let parse = move || {
-        let body = BlockingRead(pin!(body), runtime);
-        serde_json::from_reader::<_, ObjectList<K>>(BufReader::with_capacity(BUFFER, body))
-    };
-    Ok(tokio::task::spawn_blocking(parse).await??.items)
+    read_items(pin!(body), CHUNK).await
 }
 
-struct BlockingRead<R>(R, Handle);
+/// The items of a list as the API server writes it. They are parsed from memory, since serde_json
+/// reads a stream byte by byte, which takes several times as long.
+async fn read_items<K: DeserializeOwned>(
+    mut body: impl AsyncRead + Unpin,
+    chunk: u64,
+) -> Result<Vec<K>> {
+    let (mut buffer, mut items) = (Vec::new(), Vec::new());
+    (&mut body).take(chunk).read_to_end(&mut buffer).await?;
+    let start = buffer.windows(ITEMS.len()).position(|it| it == ITEMS);
+    let mut at = start.context("the reply is no list")? + ITEMS.len();
+    loop {
+        let rest = &buffer[at..];
+        let mut objects = serde_json::Deserializer::from_slice(rest).into_iter();
+        match rest.first() {
+            Some(b']') => return Ok(items),
+            Some(b',' | b'\n') => at += 1,
+            _ => match objects.next() {
+                Some(Ok(item)) => {
+                    items.push(item);
+                    at += objects.byte_offset();
+                }
+                Some(Err(error)) if !error.is_eof() => return Err(error.into()),
+                _ => {
+                    buffer.drain(..std::mem::take(&mut at));
+                    let read = (&mut body).take(chunk).read_to_end(&mut buffer).await?;
+                    ensure!(read > 0, "the list is cut short");
+                }
+            },
+        }
+    }
+}
 
-impl<R: AsyncRead + Unpin> Read for BlockingRead<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.1.block_on(self.0.read(buffer))
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_list_reads_the_same_in_chunks_of_any_size_and_never_in_part() {
+        let items = [
+            json!({"a": "],é\"", "items": [-1.5e3, null, true]}),
+            json!({}),
+            json!({"b": {}}),
+        ];
+        let [a, b, c] = &items;
+        let text = format!("{{\"kind\":\"L\",\"items\":[{a}\n,{b},{c}\n]}}");
+        for chunk in 21..=text.len() as u64 {
+            assert_eq!(
+                read_items::<Value>(text.as_bytes(), chunk).await.unwrap(),
+                items
+            );
+        }
+        for end in 0..text.len() - 1 {
+            let part = read_items::<Value>(&text.as_bytes()[..end], 30).await;
+            assert!(part.is_err(), "{end}");
+        }
     }
 }

@@ -67,10 +67,26 @@ pub struct SharedState {
 }
 
 impl Context {
+    /// The market without its quota and ceilings, which cost a look at every claim. It serves to price
+    /// nodes, and not to plan them.
+    pub fn prices(&self) -> Option<Market> {
+        let read = self.provider.catalog().borrow().clone()?;
+        let (stored, commitments) = (self.stored.read(), self.cluster.commitments.all());
+        let market = Market {
+            catalog: read.catalog.clone(),
+            facts: read.facts.clone(),
+            unavailable: stored.unavailable.clone(),
+            learned: stored.learned.clone(),
+            commitments: Commitments::new(&commitments, &read.catalog.region, Timestamp::now()),
+            ..Market::default()
+        };
+        let overlays = self.overlays(&market);
+        Some(Market { overlays, ..market })
+    }
+
     /// What can be bought just now; `None` until Azure has been read once.
     pub fn market(&self) -> Option<Market> {
-        let read = self.provider.catalog().borrow().clone()?;
-        let (stored, shared) = (self.stored.read(), &self.shared);
+        let (market, shared) = (self.prices()?, &self.shared);
         let claims = shared.submissions.with_claims(|| self.cluster.claims.all());
         let unlaunched = claims
             .iter()
@@ -82,24 +98,14 @@ impl Context {
             ))
         });
         let reserved = reserved::holders(&claims, &self.cluster.classes.all());
-        let commitments = self.cluster.commitments.all();
-        let market = Market {
-            catalog: read.catalog.clone(),
-            quota: self.provider.quota(unlaunched, &reserved),
-            ceilings: shared.ceilings.current(
-                claims.clone(),
-                &self.cluster,
-                &shared.subnets,
-                &read.facts,
-            ),
-            facts: read.facts.clone(),
-            unavailable: stored.unavailable.clone(),
-            learned: stored.learned.clone(),
-            overlays: Arc::default(),
-            commitments: Commitments::new(&commitments, &read.catalog.region, Timestamp::now()),
-        };
-        let overlays = self.overlays(&market);
-        Some(Market { overlays, ..market })
+        let quota = self.provider.quota(unlaunched, &reserved);
+        let ceilings =
+            (shared.ceilings).current(claims, &self.cluster, &shared.subnets, &market.facts);
+        Some(Market {
+            quota,
+            ceilings,
+            ..market
+        })
     }
 
     /// The overlays in force, on a market whose catalogue and facts are set.

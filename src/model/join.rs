@@ -1,5 +1,7 @@
 //! The one way to match a snapshot's claims, Nodes and pods with each other.
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use fnv::{FnvHashMap, FnvHashSet};
@@ -10,16 +12,18 @@ use crate::api::NodeClaim;
 /// Finds a claim's Node.
 pub struct NodeIndex<'a> {
     by_name: FnvHashMap<&'a str, &'a Arc<Node>>,
-    /// The keys are in lower case, since Azure and the kubelet spell IDs differently.
-    by_provider_id: FnvHashMap<String, &'a Arc<Node>>,
+    nodes: &'a [Arc<Node>],
+    /// Made when a claim first needs it, since IDs are long. The keys are in lower case, since Azure
+    /// and the kubelet spell IDs differently.
+    by_provider_id: OnceCell<HashMap<String, usize>>,
 }
 
 impl<'a> NodeIndex<'a> {
     pub fn new(nodes: &'a [Arc<Node>]) -> Self {
-        let with_id = |node: &'a Arc<Node>| Some((node.provider_id.as_ref()?.to_lowercase(), node));
         Self {
             by_name: nodes.iter().map(|node| (&*node.name, node)).collect(),
-            by_provider_id: nodes.iter().filter_map(with_id).collect(),
+            nodes,
+            by_provider_id: OnceCell::new(),
         }
     }
 
@@ -32,12 +36,16 @@ impl<'a> NodeIndex<'a> {
     pub fn of_claim(&self, claim: &NodeClaim) -> Option<&'a Arc<Node>> {
         let is_same_vm = |node: &&Arc<Node>| {
             let ids = node.provider_id.as_deref().zip(claim.provider_id());
-            ids.is_none_or(|(a, b)| a.eq_ignore_ascii_case(b))
+            ids.is_none_or(|(a, b)| a == b || a.eq_ignore_ascii_case(b))
         };
         let named = claim.node_name().and_then(|name| self.named(name));
         named.filter(is_same_vm).or_else(|| {
             let id = claim.provider_id()?.to_lowercase();
-            self.by_provider_id.get(&id).copied()
+            let ids = self.nodes.iter().enumerate();
+            let ids =
+                ids.filter_map(|(at, it)| Some((it.provider_id.as_ref()?.to_lowercase(), at)));
+            let index = self.by_provider_id.get_or_init(|| ids.collect());
+            self.nodes.get(*index.get(&id)?)
         })
     }
 }

@@ -35,7 +35,7 @@ fn publish(ctx: &Context, cluster: &Cluster) {
         pods: cluster.pods.all(),
         ..Snapshot::default()
     };
-    let (market, pools) = (ctx.market().unwrap_or_default(), cluster.pools.all());
+    let (market, pools) = (ctx.prices().unwrap_or_default(), cluster.pools.all());
     let bill =
         ClaimQuotes::new(&market, &pools, &cluster.classes.all()).bill(billed(&snapshot.claims));
     let nodes = decide::split(&snapshot, &bill, &ctx.stored.read().buffers);

@@ -15,7 +15,7 @@ use crate::scheduling::{ClaimQuotes, price_key};
 const RECHECK: Duration = Duration::from_secs(60);
 
 pub(super) async fn overlay(ctx: Arc<Context>, name: String) -> ReconcileResult {
-    let Some((old, market)) = ctx.cluster.overlays.get(&name).zip(ctx.market()) else {
+    let Some((old, market)) = ctx.cluster.overlays.get(&name).zip(ctx.prices()) else {
         return Ok(None);
     };
     let overlays = Some(&*market.overlays).filter(|_| ctx.settings.feature_gates.node_overlay);
@@ -27,7 +27,7 @@ pub(super) async fn overlay(ctx: Arc<Context>, name: String) -> ReconcileResult 
 }
 
 pub(super) async fn commitment(ctx: Arc<Context>, name: String) -> ReconcileResult {
-    let Some((old, market)) = ctx.cluster.commitments.get(&name).zip(ctx.market()) else {
+    let Some((old, market)) = ctx.cluster.commitments.get(&name).zip(ctx.prices()) else {
         return Ok(None);
     };
     let (cluster, now) = (&ctx.cluster, Timestamp::now());
@@ -41,7 +41,7 @@ pub(super) async fn commitment(ctx: Arc<Context>, name: String) -> ReconcileResu
 }
 
 pub(super) async fn prices(ctx: Arc<Context>) -> ReconcileResult {
-    if let Some(market) = ctx.market() {
+    if let Some(market) = ctx.prices() {
         let (pools, classes, claims) = (
             ctx.cluster.pools.all(),
             ctx.cluster.classes.all(),
