@@ -34,6 +34,7 @@ pub mod expiry;
 pub mod forced;
 mod history;
 pub mod hold;
+mod leaders;
 mod limits;
 mod moves;
 mod pass;

@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::leaders::{Leader, Leaders};
 use super::moves::{Move, Relocation};
 use super::report::Method;
 use super::search::Search;
 use super::spot;
-use super::stranded::{Pair, bound_pods, follows, host_terms, plan_evicted};
+use super::stranded::{Pair, bound_pods, host_terms, plan_evicted};
 use super::view::ManagedNode;
 use crate::api::Reason;
 use crate::api::period::after;
@@ -21,12 +22,18 @@ use crate::api::{MoveReason, taints};
 use crate::model::Pod;
 use crate::scheduling::{Market, Plan, provision};
 
-/// A leader and its node.
-type Leader<'s, 'a> = (&'a Arc<Pod>, &'s ManagedNode<'a>);
-
 impl<'s, 'a> Search<'s, 'a> {
     pub(super) fn relocate(&mut self, market: &Market) {
-        let (inputs, waiting) = (self.inputs, self.waiting_followers());
+        let (inputs, mut waiting) = (self.inputs, self.waiting_followers());
+        if waiting.is_empty() {
+            return;
+        }
+        let leaders = Leaders::new(self.view, waiting.iter().flatten().map(|pod| &***pod));
+        waiting.retain(|pods| {
+            pods.iter()
+                .take(1)
+                .any(|it| leaders.of(it).next().is_some())
+        });
         if waiting.is_empty() {
             return;
         }
@@ -35,9 +42,9 @@ impl<'s, 'a> Search<'s, 'a> {
             .filter(|it| it.cause.reason != Reason::PlanningDeferred)
             .map(|it| &it.pod.uid)
             .collect();
-        let chosen = waiting.into_iter().filter_map(|(pods, leaders)| {
+        let chosen = waiting.into_iter().filter_map(|pods| {
             let follower = pods.into_iter().find(|pod| stranded.contains(&pod.uid))?;
-            self.choose_leader(follower, leaders)
+            self.choose_leader(follower, leaders.of(follower))
         });
         let chosen = chosen.collect_vec();
         if chosen.is_empty() {
@@ -65,34 +72,21 @@ impl<'s, 'a> Search<'s, 'a> {
         }
     }
 
-    /// For each workload of followers that has leaders on our nodes: its waiting pods, and those
-    /// leaders.
-    fn waiting_followers(&self) -> Vec<(Vec<&'a Arc<Pod>>, Vec<Leader<'s, 'a>>)> {
-        let (view, snapshot) = (self.view, self.inputs.snapshot);
-        let followers = (snapshot.pods.iter())
+    /// The waiting followers of each workload, the longest waiting first.
+    fn waiting_followers(&self) -> Vec<Vec<&'a Arc<Pod>>> {
+        let followers = (self.inputs.snapshot.pods.iter())
             .filter(|pod| pod.needs_node() && host_terms(pod).next().is_some())
             .sorted_by_key(|pod| (pod.unschedulable_since, &pod.name))
             .into_group_map_by(|pod| pod.workload());
         let followers = followers.into_iter().sorted_by(|a, b| a.0.cmp(&b.0));
-        let with_leaders = followers.filter_map(|(_, pods)| {
-            let (follower, staying) = (*pods.first()?, view.nodes.values());
-            let residents = (staying.filter(|it| !it.is_leaving()))
-                .flat_map(|managed| managed.pods.iter().map(move |pod| (*pod, managed)));
-            let leaders = residents
-                .filter(|(pod, _)| pod.is_active() && !pod.belongs_to_node())
-                .filter(|(pod, _)| follows(follower, pod, snapshot))
-                .sorted_by_key(|(pod, _)| &pod.name)
-                .collect_vec();
-            (!leaders.is_empty()).then_some((pods, leaders))
-        });
-        with_leaders.collect()
+        followers.map(|(_, pods)| pods).collect()
     }
 
     /// The first leader that may be evicted. If there is none, the follower is told why.
     fn choose_leader(
         &mut self,
         follower: &Arc<Pod>,
-        leaders: Vec<Leader<'s, 'a>>,
+        leaders: impl Iterator<Item = Leader<'s, 'a>>,
     ) -> Option<(Pair, &'s ManagedNode<'a>)> {
         let mut first_refusal = None;
         for (leader, managed) in leaders {

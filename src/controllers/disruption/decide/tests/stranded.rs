@@ -202,3 +202,37 @@ fn leaders_that_crowded_one_node_move_to_the_nodes_that_were_bought_for_them() {
     assert_eq!((rig.names().len(), rig.bought()), (6, 0));
     assert_eq!(rig.evictions, 5);
 }
+
+#[test]
+fn the_leader_is_found_however_the_selector_names_it() {
+    let is =
+        |operator, values: &[&str]| json!({"key": "app", "operator": operator, "values": values});
+    let selectors = [
+        (json!([is("In", &["absent", "cache"])]), 1),
+        (
+            json!([is("Exists", &[]), is("NotIn", &["other", "app"])]),
+            1,
+        ),
+        (
+            json!([is("In", &["cache", "other"]), is("In", &["cache"])]),
+            1,
+        ),
+        (json!([is("In", &["absent"])]), 0),
+    ];
+    for (expressions, evictions) in selectors {
+        let mut follower = app("app", "1200m", "cache");
+        let near = &mut follower["spec"]["template"]["spec"]["affinity"]["podAffinity"];
+        near["requiredDuringSchedulingIgnoredDuringExecution"][0]["labelSelector"] =
+            json!({"matchExpressions": expressions});
+        let mut rig = Rig::new(World::new([
+            pool("main", json!({})),
+            deployment("cache", 1, "100m", json!({})),
+            deployment("other", 1, "1", json!({})),
+        ]));
+        rig.pod_of("other").do_not_disrupt = DoNotDisrupt::Always;
+        rig.world.apply([follower]);
+        rig.run(HOUR);
+        let outcome = (rig.evictions, rig.all_running());
+        assert_eq!(outcome, (evictions, evictions > 0), "{expressions}");
+    }
+}
