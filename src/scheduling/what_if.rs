@@ -37,6 +37,8 @@ pub struct RemovalTrial<'t> {
     pub anywhere: bool,
     /// Launch nothing: pods that fit no existing node are unschedulable.
     pub no_launches: bool,
+    /// Give no pod to an existing node.
+    pub launches_only: bool,
     /// Also report a pod that kube-scheduler could strand by binding otherwise than planned.
     pub cautious: bool,
     /// [`Strategy::FirstFit`] gives a single node whenever one can hold the pods.
@@ -49,6 +51,7 @@ impl<'t> RemovalTrial<'t> {
             without: nodes,
             anywhere: false,
             no_launches: false,
+            launches_only: false,
             cautious: false,
             strategy: Strategy::Cheapest,
         }
@@ -169,7 +172,10 @@ impl<'a> WhatIf<'a> {
             avoided.for_each(|host| open.close(*host));
             open
         });
-        let mut open = open_hosts.clone();
+        let mut open = match trial.launches_only {
+            true => OpenHosts::new(&planner.hosts.all, |_| false),
+            false => open_hosts.clone(),
+        };
         removed.iter().for_each(|host| open.close(*host));
         let mut balance = planner.committed.balance.clone();
         let mut vacated = Vec::new();

@@ -5,13 +5,12 @@
 
 use itertools::Itertools;
 
-use super::simulator::{Consolidation, SEVERAL_MARGIN, Simulator};
+use super::simulator::{Consolidation, Placing, SEVERAL_MARGIN, Simulator};
 use crate::api::MoveReason::Underutilized;
 use crate::api::labels;
 use crate::controllers::disruption::decide::hold::{Hold, HoldReason};
 use crate::controllers::disruption::decide::search::Search;
 use crate::controllers::disruption::decide::view::ManagedNode;
-use crate::scheduling::Strategy;
 
 /// The most nodes in such a merge, which bounds how long both they and their replacement are billed.
 const LARGEST: usize = 12;
@@ -57,7 +56,7 @@ impl<'s, 'a> Search<'s, 'a> {
         // to a node that waits its turn, if that had much room.
         best.filter(|merge| {
             !merge.group.iter().any(|managed| {
-                let alone = simulator.evaluate_with(&[managed], Strategy::FirstFit);
+                let alone = simulator.evaluate_with(&[managed], Placing::FewestNodes);
                 alone.is_ok_and(|it| it.launches.is_empty() || 2.0 * it.saving >= merge.saving)
             })
         })
@@ -93,13 +92,16 @@ impl<'s, 'a> Search<'s, 'a> {
     }
 
     /// The merge of `group` into one new node, if it saves enough and its first node may go now.
+    ///
+    /// That node must hold all the pods. kube-scheduler may give the spare room of other nodes to the
+    /// pods of an early wave, in pieces that leave none for a later one.
     pub(super) fn evaluate_large_merge(
         &self,
         group: &[&'s ManagedNode<'a>],
         simulator: &mut Simulator<'_, 'a>,
     ) -> Result<Consolidation<'s, 'a>, Hold> {
         self.check_budgets(&group[..group.len().min(1)])?;
-        let merge = simulator.evaluate_with(group, Strategy::FirstFit)?;
+        let merge = simulator.evaluate_with(group, Placing::NewNodesOnly)?;
         match &merge.launches[..] {
             [launch] if worth(&merge) > 0.0 => self.limits.allow_within(launch).map(|()| merge),
             _ => Err(HoldReason::NothingCheaper

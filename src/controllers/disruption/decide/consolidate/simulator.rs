@@ -33,6 +33,17 @@ const SPOT_CHOICE: usize = 15;
 /// saved to the share of its pods that are moved.
 const BALANCE: f64 = 0.5;
 
+/// How a simulation finds places for a group's pods.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Placing {
+    /// On other nodes where they fit, and the rest on as few new ones as can be.
+    FewestNodes,
+    /// On other nodes where they fit, and the rest on the cheapest new ones.
+    Cheapest,
+    /// All on new nodes, as few as can be.
+    NewNodesOnly,
+}
+
 /// A group of nodes that can be removed, and the nodes to launch in their place.
 pub struct Consolidation<'s, 'a> {
     pub group: Vec<&'s ManagedNode<'a>>,
@@ -43,7 +54,7 @@ pub struct Consolidation<'s, 'a> {
     /// How much less commitments pay without the group.
     prepaid: f64,
     pub launches: Vec<Launch>,
-    strategy: Strategy,
+    placing: Placing,
 }
 
 impl Consolidation<'_, '_> {
@@ -121,7 +132,7 @@ impl<'t, 'a> Simulator<'t, 'a> {
 
     /// Applies a consolidation, so that later simulations start from its result.
     pub fn commit(&mut self, consolidation: &Consolidation) -> Plan {
-        let plan = self.simulate(&consolidation.group, consolidation.strategy, WhatIf::commit);
+        let plan = self.simulate(&consolidation.group, consolidation.placing, WhatIf::commit);
         self.taken.extend(
             consolidation
                 .group
@@ -137,7 +148,7 @@ impl<'t, 'a> Simulator<'t, 'a> {
     fn simulate(
         &mut self,
         group: &[&ManagedNode],
-        strategy: Strategy,
+        placing: Placing,
         simulate: fn(&mut WhatIf<'t>, &RemovalTrial) -> Plan,
     ) -> Plan {
         let inputs = self.inputs;
@@ -150,7 +161,11 @@ impl<'t, 'a> Simulator<'t, 'a> {
             what_if,
             &RemovalTrial {
                 no_launches: inputs.switches.launches_suspended,
-                strategy,
+                launches_only: placing == Placing::NewNodesOnly,
+                strategy: match placing {
+                    Placing::Cheapest => Strategy::Cheapest,
+                    _ => Strategy::FirstFit,
+                },
                 cautious: true,
                 ..RemovalTrial::without(&without)
             },
@@ -189,7 +204,7 @@ impl<'t, 'a> Simulator<'t, 'a> {
     ) -> Result<Consolidation<'s, 'a>, Hold> {
         // First fit tends to need one replacement, which is the simpler move. The cheapest packing,
         // which may need several, is tried only if that saves nothing.
-        let hold = match self.evaluate_with(group, Strategy::FirstFit) {
+        let hold = match self.evaluate_with(group, Placing::FewestNodes) {
             Err(hold) if hold.reason == HoldReason::NothingCheaper => hold,
             result => return result,
         };
@@ -200,22 +215,22 @@ impl<'t, 'a> Simulator<'t, 'a> {
             }
             self.splits += 1;
         }
-        self.evaluate_with(group, Strategy::Cheapest)
+        self.evaluate_with(group, Placing::Cheapest)
             .map_err(|_| hold)
     }
 
-    /// Whether the group's pods need no more than one new node.
+    /// Whether one new node holds all the group's pods.
     pub fn fits_one_node(&mut self, group: &[&ManagedNode]) -> bool {
-        let plan = self.simulate(group, Strategy::FirstFit, WhatIf::simulate);
+        let plan = self.simulate(group, Placing::NewNodesOnly, WhatIf::simulate);
         plan.unschedulable.is_empty() && plan.launches.len() <= 1
     }
 
     pub fn evaluate_with<'s>(
         &mut self,
         group: &[&'s ManagedNode<'a>],
-        strategy: Strategy,
+        placing: Placing,
     ) -> Result<Consolidation<'s, 'a>, Hold> {
-        let plan = self.simulate(group, strategy, WhatIf::simulate);
+        let plan = self.simulate(group, placing, WhatIf::simulate);
         match plan.unschedulable.first() {
             Some(_) if self.inputs.switches.launches_suspended => {
                 return Err(HoldReason::PodsDoNotFit.because(
@@ -239,7 +254,7 @@ impl<'t, 'a> Simulator<'t, 'a> {
             gross,
             prepaid: plan.prepaid_released,
             launches: plan.launches,
-            strategy,
+            placing,
         };
         let before = consolidation.before();
         if !consolidation.launches.is_empty() {

@@ -117,6 +117,21 @@ fn a_node_that_needs_no_replacement_goes_before_any_merge() {
 }
 
 #[test]
+fn it_counts_on_no_spare_room_but_its_replacements() {
+    let mut rig = fragmented();
+    rig.world.apply([deployment("tiny", 7, "100m", json!({}))]);
+    rig.world.apply([deployment("kept", 1, "1500m", json!({}))]);
+    rig.world.settle();
+    rig.pod_on("main-0008").do_not_disrupt = DoNotDisrupt::Always;
+    rig.run(6 * HOUR);
+    let [report] = rig.done()[..] else {
+        panic!("{:?}", rig.events)
+    };
+    let places = report.pods.iter().map(|(_, place)| place).unique();
+    assert_eq!(places.collect_vec(), [&report.arriving[0].claim]);
+}
+
+#[test]
 fn it_needs_room_in_the_pools_limits() {
     let mut rig = fragmented();
     rig.set_limits(json!({"cpu": "20"}));
