@@ -289,7 +289,7 @@ fn every_stored_word_is_still_known() {
     ));
     assert_read_whole::<Vec<HoldReason>>(words(
         "PodsDoNotFit NothingCheaper SpotToSpot NotWorthwhile MoveUndone MoveDidNotDeliver
-         ReplacementsDrift LaunchesSuspended PoolLimits",
+         ReplacementsDrift LaunchesSuspended PoolLimits Merging",
     ));
     assert_read_whole::<Vec<Method>>(words("Empty Single Multi Drift Expiry ScaleIn"));
     assert_read_whole::<Vec<record::SloVerdict>>(words("InTime Late Failed"));

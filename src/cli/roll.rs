@@ -1,4 +1,5 @@
-//! How far each pool is with the nodes that it must replace, and which of its nodes are stand-ins.
+//! How far each pool is with the nodes that it replaces or merges, and which of its nodes are
+//! stand-ins.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -14,6 +15,7 @@ use crate::api::conditions::{DRIFTED, INITIALIZED};
 use crate::api::record::{REPLACES, Record};
 use crate::api::text::counted;
 use crate::api::{NodeClaim, Reason, labels};
+use crate::controllers::disruption::decide::hold::Hold;
 
 /// The replacement of a pool's drifted and expired nodes.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -108,6 +110,32 @@ impl fmt::Display for Roll {
             write!(f, " {} held by {}: {message}.", it.nodes, it.reason)
         })
     }
+}
+
+/// The merge that some of these claims wait in, if any do.
+pub fn merge(view: &ClusterView, claims: &[&NodeClaim]) -> Option<String> {
+    let waiting = claims
+        .iter()
+        .filter(|it| it.is_staying() && Hold::is_merging(it));
+    let waiting = Some(waiting.collect_vec()).filter(|it| !it.is_empty())?;
+    let statuses = view.disruption();
+    let all = waiting.iter().map(|claim| statuses.of(claim));
+    let by_reason = all
+        .filter(|it| it.state == "Stays")
+        .into_group_map_by(|it| it.reason.clone());
+    let holds = by_reason.values().filter_map(|same| {
+        let (count, first) = (same.len(), same.first()?);
+        Some(format!(
+            " {count} held by {}: {}.",
+            first.reason,
+            excerpt(&first.message, 200)
+        ))
+    });
+    Some(format!(
+        "Merging in waves: {} to go, and the replacement is billed too.{}",
+        counted(waiting.len(), "node"),
+        holds.sorted().join("")
+    ))
 }
 
 /// A sentence for each size that stands in for an avoided offering among these claims.

@@ -115,7 +115,13 @@ impl Changes {
     pub fn split(mut with: Self, mut without: Self) -> [Self; 3] {
         let (a, b) = (&mut with, &mut without);
         let both = Self {
-            removed: common(&mut a.removed, &mut b.removed, |it| it.node.clone()),
+            // A node that the edit makes drift is the edit's doing, even if it would be consolidated.
+            removed: common(&mut a.removed, &mut b.removed, |it| {
+                (
+                    it.node.clone(),
+                    it.decided.1.is_some_and(MoveReason::is_consolidation),
+                )
+            }),
             // Ties between zones fall either way, so only what is left over is told apart by zone.
             added: [
                 common(&mut a.added, &mut b.added, |it| {
@@ -165,5 +171,30 @@ impl Changes {
     /// When the last node has come or gone.
     pub fn end(&self) -> Option<Timestamp> {
         self.removed.iter().chain(&self.added).map(|it| it.at).max()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_removal_is_the_edits_doing_if_only_the_edit_requires_it() {
+        use MoveReason::{Drifted, Empty, Expired, Underutilized};
+        let removal = |reason| Changes {
+            removed: vec![NodeChange {
+                decided: (Timestamp::UNIX_EPOCH, Some(reason)),
+                ..NodeChange::of(&NodeClaim::default(), "", "", Timestamp::UNIX_EPOCH)
+            }],
+            ..Changes::default()
+        };
+        for (with, without, expected) in [
+            (Drifted, Underutilized, [1, 0, 1]),
+            (Drifted, Expired, [0, 1, 0]),
+            (Empty, Underutilized, [0, 1, 0]),
+        ] {
+            let split = Changes::split(removal(with), removal(without));
+            assert_eq!(split.map(|it| it.removed.len()), expected);
+        }
     }
 }

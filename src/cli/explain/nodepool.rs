@@ -8,7 +8,7 @@ use super::explanation::{Explanation, TimelineEntry};
 use crate::api::conditions::{INITIALIZED, READY};
 use crate::cli::causes::{of_pools, unmet_conditions, waiting_pods};
 use crate::cli::price::PriceParts;
-use crate::cli::roll::{fallbacks, rolls};
+use crate::cli::roll::{fallbacks, merge, rolls};
 use crate::cli::view::ClusterView;
 use crate::cluster::events::LAUNCH_FAILED;
 
@@ -39,6 +39,7 @@ pub(super) fn explain(view: &ClusterView, name: &str, out: &mut Explanation) -> 
     (out.details).extend(others.map(|it| format!("{}: {}", it.reason, it.message)));
     out.details
         .extend(rolls(view).get(name).map(|roll| roll.to_string()));
+    out.details.extend(merge(view, &claims));
     out.details.extend(fallbacks(&claims));
 
     let bill = view.bill();

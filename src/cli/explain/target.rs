@@ -34,7 +34,7 @@ impl FromStr for Target {
             "pod" | "po" => TargetKind::Pod,
             "node" | "no" => TargetKind::Node,
             "nodeclaim" => TargetKind::NodeClaim,
-            "nodepool" => TargetKind::NodePool,
+            "nodepool" | "pool" => TargetKind::NodePool,
             "agentpool" => TargetKind::AgentPool,
             "nodegroup" => TargetKind::NodeGroup,
             _ => {

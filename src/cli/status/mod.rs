@@ -15,7 +15,7 @@ use super::causes::{self, WaitingPod};
 use super::output::{Output, excerpt, paragraph, span, table, wrapped_table};
 use super::pools::AgentPoolsView;
 use super::price::PriceParts;
-use super::roll::{Roll, fallbacks, rolls};
+use super::roll::{Roll, fallbacks, merge, rolls};
 use super::view::{ClusterArgs, ClusterView};
 use crate::api::conditions::READY;
 use crate::api::{NodeClaim, NodePool, labels};
@@ -88,6 +88,7 @@ struct PoolRow {
     reason: Option<String>,
     message: Option<String>,
     roll: Option<Roll>,
+    merge: Option<String>,
     fallbacks: Vec<String>,
 }
 
@@ -141,6 +142,7 @@ impl StatusReport {
                     .filter(|claim| stage(claim).phase == ClaimPhase::Ready)
                     .filter(|claim| nodes.of_claim(claim).is_some_and(|it| it.is_ready()))
                     .count(),
+                merge: merge(view, &claims),
                 fallbacks: fallbacks(&claims),
                 price: PriceParts::of(claims.into_iter().filter_map(price).sum()),
                 problems: causes::unmet_conditions(pool)
@@ -246,6 +248,7 @@ impl StatusReport {
                 .roll
                 .iter()
                 .map(Roll::to_string)
+                .chain(pool.merge.clone())
                 .chain(pool.fallbacks.clone());
             notes.map(|note| [format!("Pool {}", pool.name), note])
         });
@@ -383,6 +386,7 @@ mod tests {
                 reason: Some("Throttled".into()),
                 message: Some(text.into()),
                 roll: None,
+                merge: None,
                 fallbacks: Vec::new(),
             });
             status.in_flight.push(InFlight {

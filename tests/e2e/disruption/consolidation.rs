@@ -251,7 +251,10 @@ async fn a_merge_that_the_scheduler_will_not_honour_is_not_repeated() -> Result<
 
 #[tokio::test]
 async fn three_nodes_merge_into_one_under_a_budget_of_one() -> Result<()> {
-    let bed = Testbed::with(WINDLASS, Scenario::brisk()).await?;
+    let mut scenario = Scenario::brisk();
+    // Long enough for `status` to see the merge between its waves.
+    scenario.azure.timings.delete = Duration::from_secs(8);
+    let bed = Testbed::with(WINDLASS, scenario).await?;
     let _daemon = start(&bed, &[]).await?;
     bed.apply([
         class("default", json!({})),
@@ -271,6 +274,12 @@ async fn three_nodes_merge_into_one_under_a_budget_of_one() -> Result<()> {
         "main",
         json!({"template": template, "disruption": disruption}),
     )
+    .await?;
+    wait::until("status to show the merge", async || {
+        let status = tools::output(bed.windlass(&["status"])).await?;
+        ensure!(status.contains("Merging in waves: "), "{status}");
+        Ok(())
+    })
     .await?;
     let claims = bed.await_claims(1).await?;
     bed.await_running("web", 3).await?;

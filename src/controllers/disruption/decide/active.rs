@@ -60,7 +60,8 @@ impl ActiveMoves {
     }
 
     pub fn allows_waves(&self, pool: &str) -> bool {
-        !self.no_waves_until.contains_key(pool)
+        let is_merging = |it: &Move| it.waves.is_some() && it.report.pool() == pool;
+        !self.no_waves_until.contains_key(pool) && !self.active.iter().any(is_merging)
     }
 
     pub fn nominates(&self, claim: &str) -> bool {
@@ -102,10 +103,12 @@ impl ActiveMoves {
         !self.active.is_empty()
     }
 
+    /// A merge that is past its first wave does not count, since it may wait long for the next.
     pub fn consolidating(&self) -> bool {
-        self.active
-            .iter()
-            .any(|it| it.report.method.reason() == MoveReason::Underutilized)
+        self.active.iter().any(|it| {
+            it.report.method.reason() == MoveReason::Underutilized
+                && it.waves.as_ref().is_none_or(|waves| !waves.has_removed)
+        })
     }
 
     /// The hold on a claim whose last move was undone, and when that hold ends.
@@ -193,7 +196,7 @@ impl ActiveMoves {
                 );
             }
             if current.may_remove {
-                let cause = current.report.cause();
+                let cause = current.cause();
                 pass.writes
                     .extend(current.remaining_nodes(view).map(|managed| {
                         let pods = managed.judged_pods();
@@ -310,9 +313,7 @@ impl ActiveMoves {
                 .remaining_nodes(view)
                 .filter(|managed| !managed.is_marked());
             pass.writes.extend(
-                unmarked.map(|managed| {
-                    DisruptionWrite::Mark(managed.name.into(), current.report.cause())
-                }),
+                unmarked.map(|managed| DisruptionWrite::Mark(managed.name.into(), current.cause())),
             );
         }
         for (&name, claim) in view

@@ -73,14 +73,16 @@ pub fn set_activity(
 }
 
 /// Stores or clears the claim's hold. A hold that can be read off the cluster leaves the stored one
-/// alone, so that a PodDisruptionBudget that opens and closes causes no writes.
+/// alone, so that a PodDisruptionBudget that opens and closes causes no writes. But any
+/// other hold shows that a merge has ended.
 pub fn set_hold(claim: &mut NodeClaim, hold: Option<&Hold>) {
+    let is_outdated = hold.is_none() || Hold::is_merging(claim);
     match (hold, &mut claim.metadata.annotations) {
         (Some(hold), all) if hold.reason.is_stored() => {
             all.get_or_insert_default()
                 .insert(hold::ANNOTATION.into(), hold.encode());
         }
-        (None, Some(all)) => _ = all.remove(hold::ANNOTATION),
+        (_, Some(all)) if is_outdated => _ = all.remove(hold::ANNOTATION),
         _ => {}
     }
 }
@@ -149,7 +151,7 @@ mod tests {
 
     #[test]
     fn only_a_hold_that_cannot_be_read_off_the_cluster_is_stored() {
-        use hold::HoldReason::{Budget, NothingCheaper};
+        use hold::HoldReason::{Budget, Merging, NothingCheaper};
         let hold = |reason| Hold {
             reason,
             message: "why".into(),
@@ -160,6 +162,8 @@ mod tests {
             (Some(NothingCheaper), Some(NothingCheaper)),
             (Some(Budget), Some(NothingCheaper)),
             (None, None),
+            (Some(Merging), Some(Merging)),
+            (Some(Budget), None),
         ] {
             set_hold(&mut claim, reason.map(hold).as_ref());
             assert_eq!(Hold::stored_on(&claim).map(|hold| hold.reason), stored);

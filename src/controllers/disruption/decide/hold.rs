@@ -60,6 +60,8 @@ pub enum HoldReason {
     PodStopping,
     /// The pool's disruption budget.
     Budget,
+    /// It waits for its wave of a merge that is under way.
+    Merging,
     /// Pods are planned onto the node and have not arrived yet.
     Nominated,
     Validating,
@@ -90,7 +92,9 @@ impl HoldReason {
             Nominated | Validating | AwaitingCapacity => false,
             // These take a simulation or the daemon's memory to find.
             PodsDoNotFit | NothingCheaper | SpotToSpot | NotWorthwhile | MoveUndone
-            | MoveDidNotDeliver | ReplacementsDrift | PoolLimits | LaunchesSuspended => true,
+            | MoveDidNotDeliver | ReplacementsDrift | PoolLimits | LaunchesSuspended | Merging => {
+                true
+            }
         }
     }
 
@@ -103,7 +107,7 @@ impl HoldReason {
             PodWithoutController | JobRunning | PodsDoNotFit | NothingCheaper | SpotToSpot
             | NotWorthwhile | MoveUndone | MoveDidNotDeliver => Some("Unconsolidatable"),
             NotInitialized | NoPool | StaticPool | Policy | RecentPodActivity | PodStopping
-            | Budget | Nominated | Validating | AwaitingCapacity => None,
+            | Budget | Merging | Nominated | Validating | AwaitingCapacity => None,
             // It is reported once, on the pool.
             Paused => None,
         }
@@ -134,6 +138,10 @@ impl Hold {
         HoldReason::Nominated.because("pods are about to be scheduled on it")
     }
 
+    pub(super) fn merging() -> Self {
+        HoldReason::Merging.because("it goes in a later wave of a merge that is under way")
+    }
+
     pub(super) fn validating() -> Self {
         HoldReason::Validating.because("it will be removed if it passes a second check shortly")
     }
@@ -149,6 +157,11 @@ impl Hold {
 
     pub fn stored_on(claim: &NodeClaim) -> Option<Self> {
         serde_json::from_str(claim.annotation(ANNOTATION)?).ok()
+    }
+
+    /// Whether the claim was last seen waiting for its wave of a merge.
+    pub fn is_merging(claim: &NodeClaim) -> bool {
+        Self::stored_on(claim).is_some_and(|it| it.reason == HoldReason::Merging)
     }
 
     pub fn encode(&self) -> String {

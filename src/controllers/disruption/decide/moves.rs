@@ -10,7 +10,8 @@ use super::report::{Method, MoveReport, MovedNode};
 use super::stranded::Pair;
 use super::view::{ManagedNode, ManagedNodes};
 use super::waves::Waves;
-use crate::api::record::Record;
+use crate::api::record::{Cause, Record};
+use crate::api::text::counted;
 use crate::api::{MoveReason, Resources};
 use crate::model::{Pause, Pod};
 use crate::scheduling::Placement;
@@ -116,6 +117,23 @@ impl Move {
                 .as_ref()
                 .is_none_or(|it| it.current.contains(&moved.claim))
         })
+    }
+
+    /// Why the nodes of [`Self::wave`] go.
+    pub fn cause(&self) -> Cause {
+        let Some(waves) = &self.waves else {
+            return self.report.cause();
+        };
+        let left = counted(waves.queued.len(), "node");
+        let (why, number) = (&self.report.why, waves.number);
+        let whole = MoveReport {
+            why: format!(
+                "{why}. This is wave {number} of a merge, with {left} still to go. The whole merge"
+            ),
+            pods: Vec::new(),
+            ..self.report.clone()
+        };
+        whole.cause()
     }
 
     /// When it began, or its current wave.

@@ -17,6 +17,8 @@ use crate::api::MoveReason::Underutilized;
 pub(super) struct Waves {
     pub current: BTreeSet<String>,
     pub queued: Vec<String>,
+    /// That of the current wave, from 1.
+    pub number: usize,
     pub began: Timestamp,
     /// When all of the current wave were being deleted.
     pub ended: Option<Timestamp>,
@@ -35,6 +37,7 @@ impl Waves {
         let mut waves = Self {
             current: BTreeSet::new(),
             queued: claims,
+            number: 0,
             began: view.now,
             ended: None,
             has_removed: false,
@@ -56,7 +59,8 @@ impl Waves {
                 return false;
             };
             let hold = may_go(managed, view, budgets).err();
-            pass.holds.insert(name.clone(), hold.clone());
+            pass.holds
+                .insert(name.clone(), hold.is_some().then(Hold::merging));
             let Some(hold) = hold else {
                 budgets.charge(managed);
                 wave.insert(name.clone());
@@ -70,6 +74,7 @@ impl Waves {
                 .unwrap_or_else(|| HoldReason::Validating.because("its other nodes have gone")));
         }
         (self.current, self.began, self.ended) = (wave, view.now, None);
+        self.number += 1;
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use rand::{RngExt, SeedableRng};
 use windlass_sim::manifests::pdb;
 
 use super::*;
+use crate::api::conditions::DISRUPTION_REASON;
 use crate::controllers::disruption::decide::Disruptor;
 use crate::model::DoNotDisrupt;
 
@@ -60,7 +61,7 @@ fn a_node_that_waits_its_turn_is_untouched_and_says_why() {
     let waiting = rig
         .holds
         .values()
-        .filter(|it| it.reason == HoldReason::Budget);
+        .filter(|it| it.reason == HoldReason::Merging);
     assert_eq!(waiting.count(), 6, "{:?}", rig.holds);
 }
 
@@ -77,6 +78,42 @@ fn what_comes_to_protect_a_waiting_node_keeps_it() {
         assert_eq!(rig.originals(), ["main-0003"]);
         assert_eq!((rig.evictions, rig.undone().len(), rig.marked()), (6, 1, 0));
     }
+}
+
+#[test]
+fn a_stalled_merge_holds_up_no_other_pool() {
+    let mut rig = after_first_wave();
+    rig.pool().spec.disruption.budgets[0].nodes = "0".into();
+    let disruption = json!({"consolidationPolicy": "WhenEmptyOrUnderutilized"});
+    let template = json!({"spec": {"requirements": on_demand(&[SMALL, LARGE])}});
+    let own = json!({"template": {"spec": {"nodeSelector": {labels::NODEPOOL: "other"}}}});
+    rig.world.apply([
+        pool(
+            "other",
+            json!({"template": template, "disruption": disruption}),
+        ),
+        deployment("shrunk", 1, "6", own),
+    ]);
+    rig.world.settle();
+    let mut pods = rig.world.snapshot.pods.iter_mut();
+    let pod = pods.find(|it| it.name.starts_with("shrunk")).unwrap();
+    Arc::make_mut(&mut Arc::make_mut(pod).shape).requests.cpu = 500;
+    rig.run(5 * MINUTE);
+    let done = rig.done().into_iter().map(|it| it.pool());
+    assert_eq!((done.collect_vec(), rig.undone().len()), (vec!["other"], 0));
+}
+
+#[test]
+fn a_removed_node_is_told_its_wave_and_not_the_pods_of_others() {
+    let rig = after_first_wave();
+    let claims = rig.world.snapshot.claims.iter();
+    let mut chosen = claims.filter_map(|it| it.conditions().get(DISRUPTION_REASON));
+    let message = &chosen.next().unwrap().message;
+    assert!(
+        message.contains("wave 1 of a merge, with 6 nodes still to go"),
+        "{message}"
+    );
+    assert!(!message.contains("app"), "{message}");
 }
 
 #[test]
