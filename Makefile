@@ -7,7 +7,8 @@ CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 TEST_TOOLS := control-plane kubectl helm prometheus python
 SMALL_TESTS := $(basename $(notdir $(wildcard tests/*.rs tests/sim/tests/*)))
-LONG_TESTS := crashes:: fleet:: main_job::a_static_pool_of_200 observability::causes observability::incidents scheduling::generated
+LONG_TESTS := auditor:: copies:: crashes:: disruption::safety fleet:: installer:: lost_claims:: main_job::a_static_pool_of_200 \
+  manual:: migrate:: newer_crds:: observability:: plan::bad_input pools::service rival:: runbooks:: scheduling:: stalls:: upgrade::
 LONG_SWEEP := any_write_of_a_replacement
 SHELL_SCRIPTS := .ci/run .ci/tools .ci/generate
 MUSL := $(shell uname -m)-unknown-linux-musl
@@ -33,7 +34,7 @@ test: tools ## Run the unit tests and the end-to-end tests
 test-e2e: tools ## Run the end-to-end tests alone; ONLY=WORD picks some by name
 	$(CARGO) test --locked --workspace --test e2e -- --test-threads=128 $(or $(ONLY),$(LONG_TESTS:%=--skip %))
 
-test-long: tools ## Run the end-to-end tests that take the most processor time
+test-long: tools ## Run the end-to-end tests that `make test` has no time for
 	$(CARGO) test --locked --workspace --test e2e -- --test-threads=128 $(LONG_TESTS)
 
 # The steps that only compute are niced, to take the time that the clusters leave.
