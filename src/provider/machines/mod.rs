@@ -20,6 +20,7 @@ mod read_replies;
 mod reads;
 mod requests;
 mod settings;
+mod shared_reads;
 mod tracked;
 mod tracker;
 

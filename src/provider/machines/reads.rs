@@ -99,12 +99,12 @@ impl MachineTracker {
     }
 
     /// The time in which the budget regains this many calls, multiplied by `factor`.
-    fn call_times(&self, calls: usize, factor: f64) -> Duration {
+    pub(super) fn call_times(&self, calls: usize, factor: f64) -> Duration {
         self.settings.call_time.mul_f64(calls as f64 * factor)
     }
 
     /// The time between two rounds of watching that each cost `calls`.
-    fn watch_spacing(&self, calls: usize) -> Duration {
+    pub(super) fn watch_spacing(&self, calls: usize) -> Duration {
         let cheap = self.call_times(calls, 2.2).min(SLOWEST_CHEAP_WATCH);
         let spacing = cheap.max(self.call_times(calls, 1.25));
         // While creates wait for tokens, getting machines matters more than watching them.
@@ -160,7 +160,12 @@ impl MachineTracker {
                 let is_idle_due = due.now + gap >= listed_at + idle_period;
                 // It also shows the machines that are made while it runs.
                 let is_growing = self.creates.awaiting_token || self.creates.under_way > 0;
-                let sought = (!is_idle_due && !is_growing).then_some(names);
+                // And only a whole list confirms a delete.
+                let confirms = self
+                    .entries
+                    .values()
+                    .any(|it| it.may_exist() && it.delete_succeeded());
+                let sought = (!is_idle_due && !is_growing && !confirms).then_some(names);
                 self.start_list(Urgency::Urgent, sought, pages, due);
             }
             Some(Read::Get(names)) => {
@@ -185,17 +190,8 @@ impl MachineTracker {
                 is_readable(entry) && entry.reads.requested.is_some_and(|at| due.reached(at))
             })
             .collect();
-        if waiting.len() + self.machines_being_deleted() > pages.max(3)
-            && self.deletes_are_running()
-        {
-            // One list after the running deletes have ended confirms them all, so wait for that.
-            let deleted = waiting.iter().filter(|(_, entry)| entry.delete_succeeded());
-            let oldest = deleted.filter_map(|(_, entry)| entry.reads.requested).min();
-            let patience = self.watch_spacing(pages).max(self.settings.watch_interval);
-            if oldest.is_some_and(|at| !due.reached(at + patience)) {
-                waiting.retain(|(_, entry)| !entry.delete_succeeded());
-            }
-        }
+        self.hold_confirmations(&mut waiting, pages, due);
+        self.hold_arrivals(&mut waiting, pages, due);
         if waiting.is_empty() {
             return None;
         }
@@ -320,7 +316,7 @@ enum Read {
 }
 
 /// Whether a read could tell anything about the entry.
-fn is_readable(entry: &TrackedMachine) -> bool {
+pub(super) fn is_readable(entry: &TrackedMachine) -> bool {
     entry.may_exist()
         && !matches!(
             entry.goal,
@@ -329,7 +325,7 @@ fn is_readable(entry: &TrackedMachine) -> bool {
 }
 
 /// Whether Azure is still creating or deleting the machine.
-fn is_in_flight(entry: &TrackedMachine) -> bool {
+pub(super) fn is_in_flight(entry: &TrackedMachine) -> bool {
     match entry.goal {
         Wanted::Delete(stage) => matches!(
             (stage, entry.reads.requested),

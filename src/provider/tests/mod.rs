@@ -7,6 +7,7 @@ mod losses;
 mod ownership;
 mod promises;
 mod rig;
+mod roll;
 mod settings;
 mod states;
 mod tags;
