@@ -130,7 +130,14 @@ fn conforms(field: &Field, schema: &Value) -> Result<(), Fault> {
             let required = schema["required"].as_array().into_iter().flatten();
             for key in required.filter_map(Value::as_str) {
                 let has_default = schema["properties"][key].get("default").is_some();
-                (field.get(key)).require(has_default || map.contains_key(key), "is missing")?;
+                if !has_default && !map.contains_key(key) {
+                    let is_unknown = |key: &&String| schema["properties"].get(key).is_none();
+                    let why = match map.keys().find(is_unknown) {
+                        Some(other) => format!("is missing, and there is no field {other:?}"),
+                        None => "is missing".to_owned(),
+                    };
+                    field.get(key).require(false, why)?;
+                }
             }
             field.entries().try_for_each(|(key, child)| {
                 let own = schema["properties"].get(key);

@@ -160,6 +160,10 @@ fn what_would_be_refused_is_not_priced() {
             "cannot both be set",
         ),
         (
+            json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": "p"}, "spec": {"templat": {}}}),
+            "spec.template: is missing, and there is no field \"templat\"",
+        ),
+        (
             pool("p", json!({"replicas": 1, "weight": 1})),
             "weight: cannot be set together with replicas",
         ),
