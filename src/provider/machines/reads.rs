@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::jobs::{DueJobs, Job};
-use super::tracked::{DeleteStage, NodePresence, TrackedMachine, Wanted};
+use super::tracked::{DeleteStage, MachineState, NodePresence, TrackedMachine, Wanted};
 use super::tracker::{ListInProgress, MachineTracker};
 use crate::arm::Urgency;
 use crate::azure::Failure;
@@ -226,6 +226,9 @@ impl MachineTracker {
             ready = ready.max(listed_at + self.call_times(pages, 0.3).max(beyond_burst));
         }
         due.reached(ready).then(|| match gets {
+            0 if waiting.iter().all(|(_, entry)| is_new_arrival(entry)) => {
+                Read::ListUntil(self.names_where(is_watched).into_iter().collect())
+            }
             0 => Read::List,
             _ => Read::Get(
                 waiting
@@ -316,7 +319,7 @@ enum Read {
 }
 
 /// Whether a read could tell anything about the entry.
-pub(super) fn is_readable(entry: &TrackedMachine) -> bool {
+fn is_readable(entry: &TrackedMachine) -> bool {
     entry.may_exist()
         && !matches!(
             entry.goal,
@@ -324,8 +327,22 @@ pub(super) fn is_readable(entry: &TrackedMachine) -> bool {
         )
 }
 
+/// Whether the machine is new, and no read has said which VM and Node are its own.
+pub(super) fn is_unread(entry: &TrackedMachine) -> bool {
+    entry.wants_create() && matches!(entry.state, MachineState::Accepted)
+}
+
+/// Whether the Node of an unread machine has appeared, and no list has missed that machine.
+pub(super) fn is_new_arrival(entry: &TrackedMachine) -> bool {
+    is_unread(entry) && entry.reads.node_appeared && !entry.reads.needs_get
+}
+
+pub(super) fn is_watched(entry: &TrackedMachine) -> bool {
+    is_readable(entry) && is_in_flight(entry)
+}
+
 /// Whether Azure is still creating or deleting the machine.
-pub(super) fn is_in_flight(entry: &TrackedMachine) -> bool {
+fn is_in_flight(entry: &TrackedMachine) -> bool {
     match entry.goal {
         Wanted::Delete(stage) => matches!(
             (stage, entry.reads.requested),

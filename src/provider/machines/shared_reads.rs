@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::jobs::DueJobs;
-use super::reads::{is_in_flight, is_readable};
-use super::tracked::{DeleteStage, MachineState, TrackedMachine, Wanted};
+use super::reads::{is_new_arrival, is_unread, is_watched};
+use super::tracked::{DeleteStage, TrackedMachine, Wanted};
 use super::tracker::MachineTracker;
 
 /// The longest that a new Node waits for others, to share the read that says whose it is.
@@ -24,7 +24,7 @@ impl MachineTracker {
     ) {
         let deleting = self.count(is_being_deleted);
         let list_is_coming = (deleting > 0 && waiting.len() + deleting > pages.max(3))
-            || self.count(|entry| is_readable(entry) && is_in_flight(entry)) > pages.max(5);
+            || self.count(is_watched) > pages.max(5);
         if list_is_coming {
             let patience = self.watch_spacing(pages).max(self.settings.watch_interval);
             hold(waiting, TrackedMachine::delete_succeeded, patience, due);
@@ -36,11 +36,8 @@ impl MachineTracker {
     pub(super) fn hold_arrivals(&self, waiting: &mut Waiting, pages: usize, due: &mut DueJobs) {
         let expected = self.count(|entry| is_unread(entry) && !entry.reads.node_appeared);
         if expected > 0 && self.count(is_unread) > pages.max(5) {
-            let has_arrived = |entry: &TrackedMachine| {
-                is_unread(entry) && entry.reads.node_appeared && !entry.reads.needs_get
-            };
             let patience = self.call_times(pages, 0.4).min(LONGEST_GATHERING);
-            hold(waiting, has_arrived, patience, due);
+            hold(waiting, is_new_arrival, patience, due);
         }
     }
 
@@ -61,11 +58,6 @@ fn hold(
     if oldest.is_some_and(|at| !due.reached(at + patience)) {
         waiting.retain(|(_, entry)| !can_wait(entry));
     }
-}
-
-/// Whether the machine is new, and no read has said which VM and Node are its own.
-fn is_unread(entry: &TrackedMachine) -> bool {
-    entry.wants_create() && matches!(entry.state, MachineState::Accepted)
 }
 
 /// Whether the machine's delete is about to be sent, or is running.

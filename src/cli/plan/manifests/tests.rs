@@ -160,8 +160,11 @@ fn what_would_be_refused_is_not_priced() {
             "cannot both be set",
         ),
         (
-            json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": "p"}, "spec": {"templat": {}}}),
-            "spec.template: is missing, and there is no field \"templat\"",
+            pool(
+                "p",
+                json!({"disruption": {"consolidateAfter": null, "consolidateAftr": "5m"}}),
+            ),
+            "consolidateAfter: is missing, and there is no field \"consolidateAftr\"",
         ),
         (
             pool("p", json!({"replicas": 1, "weight": 1})),

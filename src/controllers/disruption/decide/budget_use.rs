@@ -1,6 +1,7 @@
 //! Tracks how much of each pool's disruption budget is used, as one pass chooses nodes.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -10,6 +11,16 @@ use super::budget::ActiveBudget;
 use super::hold::{Hold, HoldReason};
 use super::view::{ManagedNode, ManagedNodes, name_of};
 use crate::api::MoveReason;
+use crate::api::conditions::DISRUPTION_REASON;
+use crate::api::period::after;
+
+/// A drift budget of this many nodes or more is spent in rounds, so that the replacements share
+/// their calls to Azure. One that goes alone takes as many as a dozen that go together.
+const ROUNDS_FROM: usize = 20;
+/// Further moves may join a round for this long after its last one began.
+const ROUND_IS_OPEN: Duration = Duration::from_secs(15);
+/// The next round then waits for a fifth of the budget to be free, but no longer than this.
+const LONGEST_ROUND: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
 pub struct Budgets<'a> {
@@ -23,6 +34,8 @@ pub struct PoolBudget {
     pub used: usize,
     /// Whether any of the pool's nodes is being deleted or in a move.
     busy: bool,
+    /// Set while drifted nodes wait for the next round: when that begins at the latest.
+    next_round: Option<Timestamp>,
 }
 
 impl<'a> Budgets<'a> {
@@ -41,15 +54,22 @@ impl<'a> Budgets<'a> {
             let name = name_of(&pool.metadata);
             let nodes = by_pool.get(name).map_or(&[][..], Vec::as_slice);
             let reasons = <MoveReason as strum::IntoEnumIterator>::iter();
+            let limits: BTreeMap<_, _> = reasons
+                .map(|reason| (reason, budget::limit(pool, reason, nodes.len(), view.now)))
+                .collect();
+            let (going, staying): (Vec<&&ManagedNode>, Vec<_>) =
+                nodes.iter().partition(|it| it.is_leaving() || moving(it));
+            let used = going.len() + staying.iter().filter(|it| !it.node.is_ready()).count();
+            let began = going.iter().filter_map(|it| {
+                let marked = it.claim.conditions().true_since(DISRUPTION_REASON);
+                marked.or((!it.is_leaving()).then_some(view.now))
+            });
+            let for_drift = limits.get(&MoveReason::Drifted).map_or(0, |it| it.nodes);
             let budget = PoolBudget {
-                limits: reasons
-                    .map(|reason| (reason, budget::limit(pool, reason, nodes.len(), view.now)))
-                    .collect(),
-                used: nodes
-                    .iter()
-                    .filter(|it| it.is_leaving() || !it.node.is_ready() || moving(it))
-                    .count(),
-                busy: nodes.iter().any(|it| it.is_leaving() || moving(it)),
+                next_round: (began.max()).and_then(|at| next_round(for_drift, used, at, view.now)),
+                busy: !going.is_empty(),
+                limits,
+                used,
             };
             (name, budget)
         });
@@ -76,13 +96,15 @@ impl<'a> Budgets<'a> {
         })?;
         // `used` already counts a node that is not Ready.
         let used = budget.used + ahead + usize::from(managed.node.is_ready());
-        if used <= limit.nodes || (reason == MoveReason::Expired && !budget.busy) {
-            return Ok(());
-        }
-        let state = if limit.nodes == 0 {
+        let has_room = used <= limit.nodes || (reason == MoveReason::Expired && !budget.busy);
+        let state = if limit.nodes == 0 && !has_room {
             "allows no disruption"
-        } else {
+        } else if !has_room {
             "is used up by nodes that are being removed or are not Ready"
+        } else if reason == MoveReason::Drifted && budget.next_round.is_some() {
+            "is nearly used up, so the next nodes wait to go together"
+        } else {
+            return Ok(());
         };
         Err(HoldReason::Budget.because(format!(
             "{} of NodePool {pool} {state} (reason {reason})",
@@ -116,11 +138,42 @@ impl<'a> Budgets<'a> {
         limit.map_or(0, |limit| limit.nodes)
     }
 
-    /// The times at which a scheduled budget starts or ends.
+    /// The times at which a scheduled budget starts or ends, or a round is due.
     pub fn timers(&self) -> impl Iterator<Item = Timestamp> {
         self.pools
             .values()
             .flat_map(|budget| budget.limits.values())
             .filter_map(|limit| limit.until)
+            .chain(self.pools.values().filter_map(|budget| budget.next_round))
+    }
+}
+
+/// If drifted nodes are to wait for the next round, until when at most. `began` is the time of the
+/// pool's latest move that has not ended.
+fn next_round(limit: usize, used: usize, began: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let is_nearly_used = limit >= ROUNDS_FROM && limit.saturating_sub(used) < limit / 5;
+    let closed = after(began, ROUND_IS_OPEN)..after(began, LONGEST_ROUND);
+    (is_nearly_used && closed.contains(&now)).then_some(closed.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_budget_waits_for_a_fifth_of_its_places_but_not_for_ever() {
+        for (limit, used, age, waits) in [
+            (100, 90, 60, true),
+            (100, 81, 60, true),
+            (100, 80, 60, false),
+            (100, 90, 14, false),
+            (100, 90, 300, false),
+            (19, 18, 60, false),
+            (usize::MAX, 90, 60, false),
+        ] {
+            let at = |seconds| after(Timestamp::UNIX_EPOCH, Duration::from_secs(seconds));
+            let until = next_round(limit, used, at(0), at(age));
+            assert_eq!(until, waits.then(|| at(300)), "{limit} {used} {age}");
+        }
     }
 }

@@ -282,6 +282,17 @@ fn a_roll_keeps_within_its_budget_and_moves_each_pod_once() {
     );
 }
 
+#[test]
+fn a_large_roll_goes_in_rounds_although_replacements_raise_its_budget() {
+    let mut rig = full_nodes(200, json!({"budgets": [{"nodes": "10%"}]})).imaged();
+    rig.deletion = std::time::Duration::from_secs(40);
+    rig.publish(shared("s", "2"));
+    assert_eq!(rig.run(2 * MINUTE), 20);
+    rig.assert_held("main-0199", HoldReason::Budget, "wait to go together");
+    assert_eq!(rig.run(25 * MINUTE), 20);
+    assert_eq!((rig.drifted(), rig.evictions), (0, 200));
+}
+
 /// Field case: a new image on a weekday. The class's own tests hold the image back until the window.
 #[test]
 fn a_budget_for_the_window_paces_the_roll_inside_it_and_the_default_does_after() {
