@@ -190,8 +190,10 @@ impl MachineTracker {
                 is_readable(entry) && entry.reads.requested.is_some_and(|at| due.reached(at))
             })
             .collect();
-        self.hold_confirmations(&mut waiting, pages, due);
-        self.hold_arrivals(&mut waiting, pages, due);
+        if !waiting.is_empty() {
+            self.hold_confirmations(&mut waiting, pages, due);
+            self.hold_arrivals(&mut waiting, pages, due);
+        }
         if waiting.is_empty() {
             return None;
         }

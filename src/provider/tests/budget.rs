@@ -9,14 +9,14 @@ use crate::api::Reason;
 use crate::provider::InstanceState;
 
 /// Azure's recorded pace: 90 s to boot, 34 s to delete, 3.5 s to answer a write.
-fn recorded() -> Config {
+pub fn recorded() -> Config {
     Config {
         timings: Timings::recorded(),
         ..Config::default()
     }
 }
 
-fn warm(mut config: Config) -> Config {
+pub fn warm(mut config: Config) -> Config {
     config.cluster.machines_pools = vec!["windlass".into()];
     config
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use tokio::time::Instant;
-use windlass_sim::azure::{Config, Timings};
 
+use super::budget::{recorded, warm};
 use super::rig::{Rig, SIZE, secs};
 
 const MACHINES: usize = 1000;
@@ -65,15 +65,8 @@ async fn roll(rig: &mut Rig) -> Duration {
 async fn a_roll_of_a_thousand_machines_shares_its_reads() {
     // Slow boots are also watched for late failures, which takes two more lists for each tenth.
     for (boot, spread, most_calls, longest) in [(30, 0, 600, 1300), (90, 30, 1250, 2100)] {
-        let mut config = Config {
-            timings: Timings {
-                boot: secs(boot),
-                boot_spread: secs(spread),
-                ..Timings::recorded()
-            },
-            ..Config::default()
-        };
-        config.cluster.machines_pools = vec!["windlass".into()];
+        let mut config = warm(recorded());
+        (config.timings.boot, config.timings.boot_spread) = (secs(boot), secs(spread));
         let mut rig = Rig::start(config).await;
         rig.claim_many(MACHINES, 100).await;
         rig.until_ready(secs(200)).await;

@@ -15,7 +15,7 @@ use crate::api::conditions::DISRUPTION_REASON;
 use crate::api::period::after;
 
 /// A drift budget of this many nodes or more is spent in rounds, so that the replacements share
-/// their calls to Azure. One that goes alone takes as many as a dozen that go together.
+/// their calls to Azure. A lone one needs a create, a delete, polls and reads of its own.
 const ROUNDS_FROM: usize = 20;
 /// Further moves may join a round for this long after its last one began.
 const ROUND_IS_OPEN: Duration = Duration::from_secs(15);
