@@ -6,6 +6,7 @@
 //! free resources in total.
 
 use std::cell::LazyCell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,13 @@ use crate::scheduling::topology::{ColocationRules, Stage};
 /// Claims made within this time of a pod's nomination belong to its wave. A pod never waits for
 /// later ones.
 const WAVE: Duration = Duration::from_secs(60);
+
+/// What the hosts in flight have left for the pods that lost their places.
+struct WaveRoom {
+    spare: Resources,
+    /// Those that a search has passed are moved to the back, so that searches stay short.
+    hosts: VecDeque<usize>,
+}
 
 impl<'a> Assigner<'_, 'a> {
     /// Places the pods that have a host or a wave from an earlier pass, and removes them from the
@@ -64,10 +72,15 @@ impl<'a> Assigner<'_, 'a> {
         for lost in &mut displaced {
             self.place(lost, false);
         }
+        let mut room = WaveRoom {
+            spare: (in_flight.iter().map(|it| self.free(*it).non_negative()))
+                .fold(Resources::default(), |sum, free| &sum + &free),
+            hosts: in_flight.iter().copied().collect(),
+        };
         for (batch, mut lost) in batches.iter_mut().zip(displaced) {
             let (stage, mut stuck) = (self.most_relaxed(lost.group), false);
             lost.pods.retain(|&pod| {
-                stuck = stuck || !self.wait_for_wave(pod, lost.group, &stage, in_flight, inherited);
+                stuck = stuck || !self.wait_for_wave(pod, lost.group, &stage, &mut room, inherited);
                 stuck
             });
             batch.pods.splice(0..0, lost.pods);
@@ -170,29 +183,31 @@ impl<'a> Assigner<'_, 'a> {
         pod: &'a Arc<Pod>,
         group: usize,
         stage: &Stage,
-        in_flight: &[usize],
+        room: &mut WaveRoom,
         inherited: Option<Timestamp>,
     ) -> bool {
         let hosts = Rc::clone(&self.hosts);
         let end = self.wave_end(pod, inherited);
         let requests = &pod.shape.requests;
-        let mut spare = Resources::default();
-        let mut wave = Vec::new();
-        for &host in in_flight
-            .iter()
-            .filter(|host| hosts.all[**host].created() <= end && stage.hosts.hosts.has(**host))
-        {
-            spare += &self.free(host).non_negative();
-            wave.push(host);
-        }
-        if !requests.fits(&spare) {
+        if !requests.fits(&room.spare) {
             return false;
         }
-        let Some(&chosen) = wave.iter().find(|host| {
-            requests.fits(&hosts.all[**host].free) && self.accepts(group, stage, **host)
-        }) else {
+        let (mut spare, mut wave, mut chosen) = (Resources::default(), Vec::new(), None);
+        let is_enough = room.hosts.iter().position(|&host| {
+            if hosts.all[host].created() <= end && stage.hosts.hosts.has(host) {
+                spare += &self.free(host).non_negative();
+                wave.push(host);
+                let mut suits =
+                    || requests.fits(&hosts.all[host].free) && self.accepts(group, stage, host);
+                chosen = chosen.or_else(|| suits().then_some(host));
+            }
+            chosen.is_some() && requests.fits(&spare)
+        });
+        let (Some(passed), Some(chosen)) = (is_enough, chosen) else {
             return false;
         };
+        room.hosts.rotate_left(passed);
+        room.spare -= requests;
         let mut missing = requests.clone();
         for host in wave {
             let free = &mut self.usage_mut(host).free;

@@ -190,13 +190,37 @@ fn costly_pods_hold_up_neither_ordinary_ones_nor_another_namespace() {
     terms["requiredDuringSchedulingIgnoredDuringExecution"][0]["namespaces"] = json!(["default"]);
     let plan = crowded([pods("web", 6, "1", spread("web", ZONE)), costly]).plan();
     let deferred = names(&plan.deferred);
-    assert!((50..68).contains(&deferred.len()), "{deferred:?}");
+    assert!((80..98).contains(&deferred.len()), "{deferred:?}");
     assert!(
         deferred
             .iter()
             .all(|it| it.starts_with('t') && it != "t100")
     );
     assert_left_out(&plan, deferred.len(), Reason::PlanningDeferred, "its turn");
+}
+
+/// Sixty selectors that are cheap to match, but that each select every pod.
+#[test]
+fn pods_that_are_costly_only_to_pack_are_deferred_too() {
+    let shared = json!({"a": "x", "b": "x", "c": "x"});
+    let tenants = (0..200).map(|n| {
+        let (key, values) = (["a", "b", "c"][n % 3], ["x".into(), format!("v{}", n % 20)]);
+        let selector = json!({"matchExpressions": [{"key": key, "operator": "In", "values": values}]});
+        let spread = json!({"maxSkew": 500, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector});
+        let mut tenant = pods(&format!("t{n}"), 1, "100m", json!({"topologySpreadConstraints": [spread]}));
+        let labels = &mut tenant["spec"]["template"]["metadata"]["labels"];
+        (labels.as_object_mut().unwrap()).extend(shared.as_object().unwrap().clone());
+        tenant
+    });
+    let mut web = pods("web", 6, "1", spread("web", ZONE));
+    let labels = &mut web["spec"]["template"]["metadata"]["labels"];
+    (labels.as_object_mut().unwrap()).extend(shared.as_object().unwrap().clone());
+    let mut world = World::new(tenants.chain([general(), web]));
+    assert_eq!(world.plan().deferred.len(), 0);
+    world.options.budget = Some(600_000);
+    let deferred = names(&world.plan().deferred);
+    assert_eq!(deferred.len(), 150);
+    assert!(deferred.iter().all(|it| it.starts_with('t')));
 }
 
 #[test]

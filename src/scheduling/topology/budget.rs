@@ -29,6 +29,10 @@ const BUDGET: usize = 16_000_000;
 /// The cost of a pod in a counter, and the further cost of a class there that is planned for.
 const MEMBER: usize = 8;
 const PLANNED_CLASS: usize = 100;
+/// The cost of packing an [`entangled`] class, for each counter that it is in. Such classes draw on a
+/// second budget of the same size.
+const PACKED_MEMBER: usize = 200;
+const MANY: usize = 32;
 /// The cost of finding the offers that pass a node filter or are in each domain of a key, and that
 /// of a filter on a label which a pool leaves open, since each of its values multiplies the offers.
 const OFFERS: usize = 5_000;
@@ -129,8 +133,33 @@ pub fn admit<'a>(
         let inverse = budget.inverse_counters.get(&shape);
         budget.counters.take(class, inverse.map_or(&[], |it| it))
     });
-    let of_class = of_class.collect();
-    (budget.verdicts, of_class)
+    let (of_class, mut verdicts) = (of_class.collect_vec(), budget.verdicts);
+    let mut spent = 0;
+    for class in turns(demand, &entangled(&verdicts, &of_class)) {
+        if spent >= most {
+            verdicts[class] = Verdict::Deferred;
+        }
+        spent += of_class[class].len() * PACKED_MEMBER;
+    }
+    (verdicts, of_class)
+}
+
+/// The planned classes that are in many counters, and whose own rules count many classes. However
+/// cheaply they were matched, each must be checked against all those counters on every node tried.
+fn entangled(verdicts: &[Verdict], of_class: &[Rc<[Counter]>]) -> Vec<Class> {
+    let classes_in = LazyCell::new(|| of_class.iter().flat_map(|it| it.iter()).counts());
+    let is_entangled = |(verdict, counters): (&Verdict, &Rc<[Counter]>)| match verdict {
+        Verdict::Planned(own) if counters.len() > MANY => {
+            let mut counted = own.rules.iter().flat_map(|rule| rule.counters());
+            counted.any(|it| classes_in.get(&it).is_some_and(|classes| *classes > MANY))
+        }
+        _ => false,
+    };
+    verdicts
+        .iter()
+        .zip(of_class)
+        .positions(is_entangled)
+        .collect()
 }
 
 /// The order in which costly classes draw on the budget. Pods that have no place come first: their
