@@ -252,6 +252,10 @@ fn taints_finalizers_and_tags_keep_their_spelling() {
             "karpenter.sh/disrupted:NoSchedule"
         ]
     );
+    assert_eq!(
+        taints::spell(&taints::outgoing()),
+        "windlass.dev/outgoing:PreferNoSchedule"
+    );
     assert_eq!(taints::RESERVED, "windlass.dev/reserved");
     assert_eq!(
         [TERMINATION_FINALIZER, CLASS_FINALIZER, agentpool::FINALIZER],
@@ -289,7 +293,7 @@ fn every_stored_word_is_still_known() {
     ));
     assert_read_whole::<Vec<HoldReason>>(words(
         "PodsDoNotFit NothingCheaper SpotToSpot NotWorthwhile MoveUndone MoveDidNotDeliver
-         ReplacementsDrift LaunchesSuspended PoolLimits Merging",
+         ReplacementsDrift LaunchesSuspended PoolLimits Merging TightFit",
     ));
     assert_read_whole::<Vec<Method>>(words("Empty Single Multi Drift Expiry ScaleIn"));
     assert_read_whole::<Vec<record::SloVerdict>>(words("InTime Late Failed"));

@@ -16,6 +16,8 @@ pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 pub const RESERVED: &str = "windlass.dev/reserved";
 /// On a Node chosen for removal.
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+/// On a Node that consolidation expects to remove in a later move.
+pub const OUTGOING: &str = "windlass.dev/outgoing";
 
 pub fn unregistered() -> Taint {
     bare(UNREGISTERED, NO_EXECUTE)
@@ -23,6 +25,18 @@ pub fn unregistered() -> Taint {
 
 pub fn disrupted() -> Taint {
     bare(DISRUPTED, NO_SCHEDULE)
+}
+
+pub fn outgoing() -> Taint {
+    bare(OUTGOING, "PreferNoSchedule")
+}
+
+/// `all`, with `taint` or with none of its key.
+pub fn with(all: &[Taint], taint: Taint, is_on: bool) -> Vec<Taint> {
+    let mut all = all.to_vec();
+    all.retain(|it| it.key != taint.key);
+    all.extend(is_on.then_some(taint));
+    all
 }
 
 fn bare(key: &str, effect: &str) -> Taint {

@@ -168,12 +168,12 @@ impl Node {
     }
 
     /// The taints that scheduling must honour: all but [`taints::RESERVED`], which is about to be
-    /// removed.
+    /// removed, and [`taints::OUTGOING`], which is no reason to buy a node.
     pub fn scheduling_taints(&self) -> impl Iterator<Item = Taint> {
         let lasting = self
             .taints
             .iter()
-            .filter(|taint| taint.key != taints::RESERVED);
+            .filter(|taint| ![taints::RESERVED, taints::OUTGOING].contains(&&*taint.key));
         lasting.map(Taint::from_api)
     }
 }

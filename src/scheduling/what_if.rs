@@ -41,6 +41,8 @@ pub struct RemovalTrial<'t> {
     pub launches_only: bool,
     /// Also report a pod that kube-scheduler could strand by binding otherwise than planned.
     pub cautious: bool,
+    /// Moved pods that get room twice over, as slack for kube-scheduler. The plan lists each once.
+    pub doubled: &'t [Arc<Pod>],
     /// [`Strategy::FirstFit`] gives a single node whenever one can hold the pods.
     pub strategy: Strategy,
 }
@@ -53,6 +55,7 @@ impl<'t> RemovalTrial<'t> {
             no_launches: false,
             launches_only: false,
             cautious: false,
+            doubled: &[],
             strategy: Strategy::Cheapest,
         }
     }
@@ -190,9 +193,12 @@ impl<'a> WhatIf<'a> {
         } else {
             planner.launchable
         };
+        let doubled = (trial.doubled.iter())
+            .filter_map(|pod| planner.committed.pod_numbers.get(&Arc::as_ptr(pod)));
         let pods = going
             .iter()
             .flat_map(|host| &planner.committed.pods_of_host[*host])
+            .chain(doubled)
             .copied()
             .collect();
         let vms = going
@@ -220,6 +226,16 @@ impl<'a> WhatIf<'a> {
         if trial.cautious && !commit {
             let stranded = planner.could_strand(&going, &scope.removed, &plan);
             plan.unschedulable.extend(stranded);
+            if plan.unschedulable.is_empty() {
+                plan.crowded_out = planner.could_crowd_out(&scope.open, &plan);
+            }
+        }
+        if !trial.doubled.is_empty() {
+            let mut seen = FnvHashSet::default();
+            (plan.placed).retain(|it| seen.insert(Arc::as_ptr(&it.pod)));
+            for launch in &mut plan.launches {
+                launch.pods.retain(|pod| seen.insert(Arc::as_ptr(pod)));
+            }
         }
         if commit {
             planner.committed.removed = scope.removed;

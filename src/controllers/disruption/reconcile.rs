@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -158,6 +157,14 @@ impl DisruptionController {
                     set_disruption_marks(ctx, &claim, None).await?;
                 }
             }
+            DisruptionWrite::SetOutgoing(name, is_outgoing) => {
+                if let Some(node) = live(&name).and_then(|claim| ctx.cluster.node_of(&claim)) {
+                    let all = taints::with(&node.taints, taints::outgoing(), is_outgoing);
+                    (ctx.writer
+                        .patch_node(&node, json!({"spec": {"taints": all}})))
+                    .await?;
+                }
+            }
             DisruptionWrite::Evict(name, pod, judged) => {
                 if let Some(claim) = live(&name) {
                     confirm_pods(ctx, &claim, &judged).await?;
@@ -211,14 +218,7 @@ async fn set_disruption_marks(
         .node_of(claim)
         .filter(|node| node.has_taint(taints::DISRUPTED) != cause.is_some())
     {
-        let others = node
-            .taints
-            .iter()
-            .filter(|taint| taint.key != taints::DISRUPTED)
-            .cloned();
-        let all = others
-            .chain(cause.is_some().then(taints::disrupted))
-            .collect_vec();
+        let all = taints::with(&node.taints, taints::disrupted(), cause.is_some());
         let mut patch = json!({"spec": {"taints": all}});
         // The label is left from an orphan's drain that ended when its claim came back.
         if cause.is_none()

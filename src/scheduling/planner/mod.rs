@@ -1,6 +1,7 @@
 //! The planner's state: the hosts, pod groups and offers of one snapshot, and caches over them.
 //! `solve` makes plans from it.
 
+mod crowding;
 mod explain;
 mod probes;
 mod stages;

@@ -251,6 +251,7 @@ async fn a_merge_that_the_scheduler_will_not_honour_is_not_repeated() -> Result<
 
 #[tokio::test]
 async fn three_nodes_merge_into_one_under_a_budget_of_one() -> Result<()> {
+    const OUTGOING: &str = "windlass.dev/outgoing";
     let mut scenario = Scenario::brisk();
     // Long enough for `status` to see the merge between its waves.
     scenario.azure.timings.delete = Duration::from_secs(8);
@@ -278,6 +279,8 @@ async fn three_nodes_merge_into_one_under_a_budget_of_one() -> Result<()> {
     wait::until("status to show the merge", async || {
         let status = tools::output(bed.windlass(&["status"])).await?;
         ensure!(status.contains("Merging in waves: "), "{status}");
+        let nodes = serde_json::to_string(&bed.kube.list("nodes").await?)?;
+        ensure!(nodes.contains(OUTGOING), "no Node is outgoing");
         Ok(())
     })
     .await?;
@@ -288,5 +291,7 @@ async fn three_nodes_merge_into_one_under_a_budget_of_one() -> Result<()> {
         SIZES[1]
     );
     assert_eq!(created(&bed), 4);
+    let nodes = serde_json::to_string(&bed.kube.list("nodes").await?)?;
+    assert!(!nodes.contains(OUTGOING), "{nodes}");
     bed.audit().await
 }

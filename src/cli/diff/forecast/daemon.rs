@@ -275,10 +275,12 @@ impl World {
 
     fn write(&mut self, writes: Vec<DisruptionWrite>) {
         let (mut marks, mut removals) = (HashMap::new(), HashMap::new());
+        let mut outgoing = HashMap::new();
         for write in writes {
             match write {
                 DisruptionWrite::Mark(name, cause) => _ = marks.insert(name, Some(cause)),
                 DisruptionWrite::Unmark(name) => _ = marks.insert(name, None),
+                DisruptionWrite::SetOutgoing(name, is_on) => _ = outgoing.insert(name, is_on),
                 DisruptionWrite::Remove(name, cause, _) => _ = removals.insert(name, (cause, None)),
                 DisruptionWrite::Launch(new) => {
                     self.launch(new.claim, new.launch, "Replacement", "")
@@ -294,10 +296,14 @@ impl World {
         self.delete_claims(removals);
         let mut tainted = HashMap::new();
         for claim in &mut self.snapshot.claims {
-            let Some(cause) = (claim.metadata.name.as_ref()).and_then(|it| marks.remove(it)) else {
+            let name = claim.metadata.name.as_ref();
+            if let Some(is_on) = name.and_then(|it| outgoing.remove(it)) {
+                tainted.insert(node_name(claim), (taints::outgoing(), is_on));
+            }
+            let Some(cause) = name.and_then(|it| marks.remove(it)) else {
                 continue;
             };
-            tainted.insert(node_name(claim), cause.is_some());
+            tainted.insert(node_name(claim), (taints::disrupted(), cause.is_some()));
             let conditions = &mut Arc::make_mut(claim)
                 .status
                 .get_or_insert_default()
@@ -312,10 +318,8 @@ impl World {
             };
         }
         for node in &mut self.snapshot.nodes {
-            if let Some(is_tainted) = tainted.remove(&node.name) {
-                let all = &mut Arc::make_mut(node).taints;
-                all.retain(|it| it.key != taints::DISRUPTED);
-                all.extend(is_tainted.then(taints::disrupted));
+            if let Some((taint, is_on)) = tainted.remove(&node.name) {
+                Arc::make_mut(node).taints = taints::with(&node.taints, taint, is_on);
             }
         }
     }
@@ -328,7 +332,9 @@ impl World {
             let is_wait = match hold.reason {
                 PoolLimits | Paused => true,
                 Nominated | Validating | AwaitingCapacity => false,
-                NothingCheaper | NotWorthwhile | SpotToSpot | Policy | StaticPool => false,
+                NothingCheaper | TightFit | NotWorthwhile | SpotToSpot | Policy | StaticPool => {
+                    false
+                }
                 _ => is_idle,
             };
             if is_wait {

@@ -85,7 +85,8 @@ impl World {
             // A pause's end is among the deadlines.
             Paused => false,
             StaticPool | Policy | PodDisruptionBudget | PodWithoutController | JobRunning
-            | PodsNotReady | PodsDoNotFit | NothingCheaper | SpotToSpot | NotWorthwhile => false,
+            | PodsNotReady | PodsDoNotFit | TightFit | NothingCheaper | SpotToSpot
+            | NotWorthwhile => false,
             _ => true,
         };
         let mut reasons = itertools::Itertools::unique(self.holds.values().map(|it| it.reason));

@@ -112,6 +112,17 @@ impl<'a> Budgets<'a> {
         )))
     }
 
+    /// Checks that the budgets have places for all of `group` together.
+    pub fn allow_all(&self, group: &[&ManagedNode], reason: MoveReason) -> Result<(), Hold> {
+        let mut ahead = BTreeMap::new();
+        group.iter().try_for_each(|managed| {
+            let ahead = ahead.entry(managed.pool_name).or_insert(0);
+            self.allow(managed, reason, *ahead)?;
+            *ahead += usize::from(managed.node.is_ready());
+            Ok(())
+        })
+    }
+
     /// Checks only that the budget is not zero, however much of it is used.
     pub fn allow_any(&self, managed: &ManagedNode, reason: MoveReason) -> Result<(), Hold> {
         let limit = self

@@ -68,6 +68,8 @@ pub enum HoldReason {
     /// An earlier replacement must be ready first.
     AwaitingCapacity,
     PodsDoNotFit,
+    /// Its pods fit elsewhere, but not in every order in which kube-scheduler may bind them.
+    TightFit,
     NothingCheaper,
     SpotToSpot,
     /// The saving is too small for `consolidationPolicy: Balanced`.
@@ -91,7 +93,7 @@ impl HoldReason {
             // These end too soon to be worth a write.
             Nominated | Validating | AwaitingCapacity => false,
             // These take a simulation or the daemon's memory to find.
-            PodsDoNotFit | NothingCheaper | SpotToSpot | NotWorthwhile | MoveUndone
+            PodsDoNotFit | TightFit | NothingCheaper | SpotToSpot | NotWorthwhile | MoveUndone
             | MoveDidNotDeliver | ReplacementsDrift | PoolLimits | LaunchesSuspended | Merging => {
                 true
             }
@@ -104,8 +106,10 @@ impl HoldReason {
         match self {
             DoNotDisrupt | PodDisruptionBudget | PodsNotReady | ReplacementsDrift | PoolLimits
             | LaunchesSuspended => Some("DisruptionBlocked"),
-            PodWithoutController | JobRunning | PodsDoNotFit | NothingCheaper | SpotToSpot
-            | NotWorthwhile | MoveUndone | MoveDidNotDeliver => Some("Unconsolidatable"),
+            PodWithoutController | JobRunning | PodsDoNotFit | TightFit | NothingCheaper
+            | SpotToSpot | NotWorthwhile | MoveUndone | MoveDidNotDeliver => {
+                Some("Unconsolidatable")
+            }
             NotInitialized | NoPool | StaticPool | Policy | RecentPodActivity | PodStopping
             | Budget | Merging | Nominated | Validating | AwaitingCapacity => None,
             // It is reported once, on the pool.

@@ -15,9 +15,10 @@ use crate::api::{NodeClaim, Resources, labels, resources};
 use crate::scheduling::{Launch, Market};
 
 /// What is left of each pool's limits, by pool. Pools without limits are absent.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Limits<'a>(HashMap<&'a str, Headroom<'a>>);
 
+#[derive(Clone)]
 struct Headroom<'a> {
     /// What is left of the limit on each resource.
     left: BTreeMap<&'a str, i64>,

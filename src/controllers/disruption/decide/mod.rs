@@ -13,7 +13,8 @@
 //! | Each pass validates it, and then waits, undoes it, or deletes its nodes | `validation`, `active` |
 //! | A consolidation is reviewed afterwards, to see that it saved money | `history` |
 //!
-//! A merge of more nodes than the budget allows at once removes them in `waves`.
+//! A merge of more nodes than the budget allows at once removes them in `waves`. Pods are kept off the
+//! nodes that later moves will remove: see `outgoing`.
 //!
 //! A *relocation* is a move that evicts one pod and keeps its node: see `stranded` and `relocate`.
 //!
@@ -37,6 +38,7 @@ pub mod hold;
 mod leaders;
 mod limits;
 mod moves;
+mod outgoing;
 mod pass;
 pub mod pdbs;
 mod protection;
@@ -141,6 +143,8 @@ impl Disruptor {
             (self.history.relocations).begun(&it.pair, inputs.snapshot, inputs.now);
         }
         self.moves.mark(&view, &mut pass);
+        let is_proposing = !self.pending.proposals.is_empty();
+        (self.pending.outgoing).taint(&view, &self.moves, is_proposing, &mut pass);
         pass
     }
 

@@ -79,6 +79,8 @@ pub enum DisruptionWrite {
     Mark(String, Cause),
     /// Remove that taint and condition.
     Unmark(String),
+    /// Put the taint of an [outgoing](super::outgoing) node on the claim's Node, or take it off.
+    SetOutgoing(String, bool),
     Launch(Box<Replacement>),
     /// Delete the claim. The list holds the UID and protection of each pod that the pass saw on the
     /// Node; the controller first checks it against the API server.
@@ -92,7 +94,7 @@ impl DisruptionWrite {
     pub fn claim(&self) -> &str {
         match self {
             Self::Mark(name, _) | Self::Unmark(name) | Self::Remove(name, ..) => name,
-            Self::Evict(name, ..) => name,
+            Self::Evict(name, ..) | Self::SetOutgoing(name, _) => name,
             Self::Launch(new) => new.name(),
         }
     }

@@ -173,6 +173,10 @@ impl Rig {
             match step {
                 DisruptionWrite::Mark(name, cause) => self.mark(&name, Some(cause)),
                 DisruptionWrite::Unmark(name) => self.mark(&name, None),
+                DisruptionWrite::SetOutgoing(name, is_outgoing) => {
+                    let all = &mut self.world.node(&name).taints;
+                    *all = taints::with(all, taints::outgoing(), is_outgoing);
+                }
                 DisruptionWrite::Remove(name, ..) => {
                     self.world.claim(&name).metadata.deletion_timestamp = Some(Time(now))
                 }
@@ -326,8 +330,9 @@ impl Rig {
                     && !pods.iter().any(|other| (self.apart)(pod, other))
             });
             let emptiest = fitting.max_by_key(|(node, free, _)| {
-                1000 * (free.cpu - asks.cpu) / node.allocatable.cpu
-                    + 1000 * (free.memory - asks.memory) / node.allocatable.memory
+                let left = 1000 * (free.cpu - asks.cpu) / node.allocatable.cpu
+                    + 1000 * (free.memory - asks.memory) / node.allocatable.memory;
+                (!node.has_taint(taints::OUTGOING), left)
             });
             if let Some((node, free, pods)) = emptiest {
                 *free -= asks;

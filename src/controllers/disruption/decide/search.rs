@@ -17,6 +17,7 @@ use super::history::MoveHistory;
 use super::hold::{Hold, HoldReason};
 use super::limits::Limits;
 use super::moves::Move;
+use super::outgoing::Outgoing;
 use super::pass::{DisruptionInputs, DisruptionPass, Replacement};
 use super::report::{Method, MoveReport, MovedNode};
 use super::required::RequiredRemovals;
@@ -37,6 +38,7 @@ pub(super) struct PendingValidation {
     /// `proposals`.
     since: HashMap<MoveReason, HashMap<String, Timestamp>>,
     pub proposals: Vec<Proposal>,
+    pub outgoing: Outgoing,
     /// The earliest time for the next consolidation search.
     pub next_search: Option<Timestamp>,
     /// Whether the last consolidation search found nothing, with no replacement pending.

@@ -1,7 +1,7 @@
 //! Lets a merge remove more nodes than the budget allows at once, a few at a time.
 //!
 //! Each *wave* is marked, validated and removed as a whole move otherwise is. The nodes that wait
-//! their turn are untouched, and do not count against the budget.
+//! their turn are only [outgoing](super::outgoing), and do not count against the budget.
 
 use std::collections::BTreeSet;
 

@@ -3,17 +3,21 @@
 //! One pass proposes moves. After `CONSOLIDATION_VALIDATION_WAIT`, a later pass simulates each
 //! proposal again and begins those that still save money.
 //!
-//! Every move lowers the bill, so a steady workload runs out of moves. Within one search no node
-//! both loses and receives pods, so each move can be validated and undone independently.
+//! Every move lowers the bill, so a steady workload runs out of moves. Among the proposals of one
+//! pass no node both loses and receives pods, so each move can be validated and undone independently.
 
+mod finder;
 mod large_merge;
+mod look_ahead;
 mod simulator;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use itertools::Itertools;
 
-use self::simulator::{Consolidation, Simulator};
+use self::finder::{Finder, Found};
+use self::simulator::Simulator;
 use super::hold::{Hold, HoldReason};
 use super::moves::Move;
 use super::pass::DisruptionEvent;
@@ -25,10 +29,10 @@ use super::waves::Waves;
 use crate::api::MoveReason::Underutilized;
 use crate::api::period::after;
 use crate::api::record::REPLACES;
-use crate::scheduling::{Market, Plan};
+use crate::scheduling::{Market, Options};
 
-/// The most nodes in one move.
-const LARGEST_GROUP: usize = 100;
+/// What each simulation needs besides the pass's inputs.
+type Basis<'t> = (&'t Market, &'t Options);
 
 impl<'s, 'a> Search<'s, 'a> {
     /// Validates the pending proposals once they are due, or else searches for new ones.
@@ -54,294 +58,163 @@ impl<'s, 'a> Search<'s, 'a> {
             return self.pass.recheck(due, now);
         }
         let options = self.options();
-        let proposed = self
-            .pending
-            .proposals
-            .iter()
-            .flat_map(|proposal| &proposal.report.leaving);
-        let proposed = proposed.filter_map(|moved| self.view.nodes.get(&*moved.claim));
+        if self.pending.proposals.is_empty() {
+            self.pass.searched = true;
+            self.pending.next_search = Some(after(now, settings.consolidation_interval));
+            self.propose(candidates, (market, &options));
+            self.pending.found_nothing =
+                self.pending.proposals.is_empty() && self.awaiting_replacement.is_empty();
+        } else {
+            self.validate_proposals(&candidates, (market, &options));
+        }
+    }
+
+    /// A search that sends no pod to the nodes `avoided`, nor to any that is outgoing, has had
+    /// recent activity, or may be evicted.
+    fn finder<'t>(&self, basis: Basis<'t>, avoided: &[&ManagedNode<'a>]) -> Finder<'t, 's, 'a>
+    where
+        's: 't,
+    {
         // An empty replacement, whose move was forgotten in a restart, may take pods before its
         // `consolidateAfter` has passed: it was launched to take them.
         let unused = |managed: &ManagedNode| {
             managed.claim.annotation(REPLACES).is_some() && managed.is_empty()
         };
-        let avoided = self
-            .view
-            .nodes
-            .values()
-            .filter(|managed| {
-                (managed.has_recent_activity(now) && !unused(managed))
-                    || spot::notice(managed.node).is_some()
-            })
-            .chain(proposed);
-        let mut simulator = Simulator::new(
-            self.inputs,
-            self.view,
-            (market, &options),
-            avoided.map(|managed| &*managed.node.name).collect(),
-            self.awaiting_replacement.clone(),
-        );
-        if self.pending.proposals.is_empty() {
-            self.pass.searched = true;
-            self.pending.next_search = Some(after(now, settings.consolidation_interval));
-            self.propose(candidates, &mut simulator);
-            self.pending.found_nothing =
-                self.pending.proposals.is_empty() && self.awaiting_replacement.is_empty();
-        } else {
-            self.validate_proposals(&candidates, &mut simulator);
+        let unsettled = self.view.nodes.values().filter(|managed| {
+            (managed.has_recent_activity(self.inputs.now) && !unused(managed))
+                || spot::notice(managed.node).is_some()
+                || self.pending.outgoing.has(managed)
+        });
+        let avoided = unsettled.chain(avoided.iter().copied());
+        Finder {
+            simulator: Simulator::new(
+                self.inputs,
+                self.view,
+                basis,
+                avoided.map(|managed| &*managed.node.name).collect(),
+                self.awaiting_replacement.clone(),
+            ),
+            budgets: self.budgets.clone(),
+            limits: self.limits.clone(),
+            looks_ahead: false,
+            found: Vec::new(),
+            holds: Vec::new(),
         }
     }
 
+    /// Proposes the first of the moves that lead to a settled cluster, so that each pod moves once.
+    fn propose(&mut self, mut candidates: Vec<&'s ManagedNode<'a>>, basis: Basis) {
+        candidates.retain(|managed| {
+            (self.budgets.allow(managed, Underutilized, 0))
+                .map_err(|hold| self.hold(managed, Underutilized, hold))
+                .is_ok()
+        });
+        // An outgoing node that is held just now, say by a PodDisruptionBudget, stays outgoing.
+        self.pending.outgoing.forget(&candidates);
+        let pools = candidates.iter().map(|managed| managed.pool_name);
+        let mut nearest = self.finder(basis, &[]);
+        let with_waves = (pools.sorted().dedup()).filter(|pool| self.moves.allows_waves(pool));
+        let merges = with_waves
+            .filter_map(|pool| nearest.best_large_merge(&candidates, pool))
+            .collect_vec();
+        nearest.search(&candidates);
+        // Only one simulation is kept at a time, since each is as large as the cluster.
+        let (nearest, holds) = nearest.into_results();
+        for (managed, hold) in holds {
+            self.hold(managed, Underutilized, hold);
+        }
+        if nearest.is_empty() && merges.is_empty() {
+            return;
+        }
+        let course = look_ahead::course(|| self.finder(basis, &[]), &candidates, merges);
+        let outgoing = course.iter().flat_map(|it| &it.consolidation.group);
+        let outgoing = outgoing.copied().collect_vec();
+
+        let mut direct = self.finder(basis, &outgoing);
+        direct.merge_all((course.iter().filter(|it| it.in_waves)).map(|it| &it.consolidation));
+        direct.search(&outgoing);
+        let (found, _) = direct.into_results();
+        // The nodes that go now get a stronger taint, so only others call for this one.
+        let at_once = found.iter().filter(|it| !it.in_waves);
+        if !found.is_empty() && at_once.map(|it| it.leaving.len()).sum::<usize>() < outgoing.len() {
+            let until = after(self.inputs.now, self.inputs.settings.replacement_timeout);
+            self.pending.outgoing.add(&outgoing, until);
+        }
+        let found = if found.is_empty() { nearest } else { found };
+        found.into_iter().for_each(|it| self.add_proposal(it));
+    }
+
+    /// Records a consolidation as a proposal, to be validated in a later pass.
+    fn add_proposal(&mut self, found: Found<'s, 'a>) {
+        let (now, settings) = (self.inputs.now, self.inputs.settings);
+        for managed in &found.consolidation.group {
+            self.hold(managed, Underutilized, Hold::validating());
+        }
+        let mut proposed = new_move(found.leaving, now);
+        proposed.assign_pods(&found.plan.placed, Vec::new());
+        let launches = found.plan.launches.iter();
+        let report = MoveReport {
+            arriving: launches.map(|it| MovedNode::arriving("", it)).collect(),
+            ..proposed.report
+        };
+        let wait = settings.consolidation_validation_wait;
+        let validate_at = after(now, wait.max(Duration::from_millis(1)));
+        self.pass.recheck(validate_at, now);
+        (self.pass.events).push(DisruptionEvent::Proposed(report.clone()));
+        self.pending.proposals.push(Proposal {
+            report,
+            validate_at,
+            in_waves: found.in_waves,
+        });
+    }
+
     /// Simulates each proposal on the current cluster, and begins those that still pass.
-    fn validate_proposals(
-        &mut self,
-        candidates: &[&'s ManagedNode<'a>],
-        simulator: &mut Simulator<'_, 'a>,
-    ) {
-        let by_name: HashMap<_, _> = candidates
-            .iter()
-            .map(|managed| (managed.name, *managed))
-            .collect();
+    fn validate_proposals(&mut self, candidates: &[&'s ManagedNode<'a>], basis: Basis) {
+        let by_name: HashMap<_, _> = candidates.iter().map(|it| (it.name, *it)).collect();
+        let proposals = std::mem::take(&mut self.pending.proposals);
+        let proposed = proposals.iter().flat_map(|it| &it.report.leaving);
+        let proposed = proposed.filter_map(|moved| self.view.nodes.get(&*moved.claim));
+        let mut finder = self.finder(basis, &proposed.collect_vec());
         for Proposal {
             report, in_waves, ..
-        } in std::mem::take(&mut self.pending.proposals)
+        } in proposals
         {
-            let group: Option<Vec<_>> = report
-                .leaving
-                .iter()
-                .map(|moved| by_name.get(&*moved.claim).copied())
-                .collect();
+            let group = report.leaving.iter();
+            let group: Option<Vec<_>> = group.map(|it| by_name.get(&*it.claim).copied()).collect();
             let group = group.ok_or_else(|| {
                 HoldReason::Validating.because("one of its nodes can no longer be removed")
             });
             let consolidation = group.and_then(|group| {
                 if in_waves {
-                    return self.evaluate_large_merge(&group, simulator);
+                    return finder.evaluate_large_merge(&group);
                 }
-                self.check_budgets(&group)?;
-                self.evaluate(&group, simulator)
+                finder.check_budgets(&group)?;
+                finder.evaluate(&group)
             });
             match consolidation {
-                Ok(consolidation) => {
-                    let mut budgets = self.budgets.clone();
-                    let (mut new, plan) = self.commit(&consolidation, simulator);
-                    let claims = new.report.leaving.iter().map(|it| it.claim.clone());
-                    new.waves = in_waves
-                        .then(|| Waves::new(claims.collect(), self.view, &mut budgets, self.pass));
-                    self.begin(new, plan);
-                }
-                Err(hold) => self
-                    .pass
-                    .events
-                    .push(DisruptionEvent::Rejected(report, hold)),
+                Ok(consolidation) => finder.commit(consolidation, in_waves),
+                Err(hold) => (self.pass.events).push(DisruptionEvent::Rejected(report, hold)),
             }
+        }
+        for found in finder.found {
+            let mut budgets = self.budgets.clone();
+            (found.consolidation.group.iter()).for_each(|it| self.budgets.charge(it));
+            let claims = found.leaving.iter().map(|it| it.claim.clone()).collect();
+            let mut new = new_move(found.leaving, self.inputs.now);
+            new.waves =
+                (found.in_waves).then(|| Waves::new(claims, self.view, &mut budgets, self.pass));
+            self.begin(new, found.plan);
         }
         self.pending.next_search = None;
         self.pass
             .recheck_after(self.inputs.settings.consolidation_interval, self.inputs.now);
     }
+}
 
-    /// The consolidation that removes `group`, if it saves enough and fits the pools' limits.
-    fn evaluate(
-        &self,
-        group: &[&'s ManagedNode<'a>],
-        simulator: &mut Simulator<'_, 'a>,
-    ) -> Result<Consolidation<'s, 'a>, Hold> {
-        let consolidation = simulator.evaluate(group)?;
-        self.limits.allow(group.len(), &consolidation.launches)?;
-        Ok(consolidation)
-    }
-
-    /// Checks that the disruption budgets allow all of `group` to be removed together.
-    fn check_budgets(&self, group: &[&ManagedNode]) -> Result<(), Hold> {
-        let mut ahead = HashMap::new();
-        group.iter().try_for_each(|managed| {
-            let ahead = ahead.entry(managed.pool_name).or_insert(0);
-            self.budgets.allow(managed, Underutilized, *ahead)?;
-            *ahead += usize::from(managed.node.is_ready());
-            Ok(())
-        })
-    }
-
-    /// Commits a consolidation for the rest of this search. Returns its move, and the plan for its
-    /// pods.
-    fn commit(
-        &mut self,
-        consolidation: &Consolidation<'s, 'a>,
-        simulator: &mut Simulator<'_, 'a>,
-    ) -> (Move, Plan) {
-        consolidation
-            .group
-            .iter()
-            .for_each(|managed| self.budgets.charge(managed));
-        let method = if consolidation.group.len() == 1 {
-            Method::Single
-        } else {
-            Method::Multi
-        };
-        let leaving = consolidation
-            .group
-            .iter()
-            .map(|managed| {
-                MovedNode::leaving(managed, consolidation.part_of(simulator.hourly(managed)))
-            })
-            .collect();
-        (
-            Move::new(
-                method,
-                "its pods cost less elsewhere".into(),
-                leaving,
-                self.inputs.now,
-            ),
-            simulator.commit(consolidation),
-        )
-    }
-
-    /// Records a consolidation as a proposal, to be validated in a later pass.
-    fn add_proposal(
-        &mut self,
-        consolidation: &Consolidation<'s, 'a>,
-        simulator: &mut Simulator<'_, 'a>,
-    ) {
-        let in_waves = self.check_budgets(&consolidation.group).is_err();
-        let (mut proposed, plan) = self.commit(consolidation, simulator);
-        let pools = consolidation.group.iter().map(|managed| managed.pool_name);
-        self.limits.charge(pools, &plan.launches);
-        proposed.assign_pods(&plan.placed, Vec::new());
-        let report = MoveReport {
-            arriving: plan
-                .launches
-                .iter()
-                .map(|launch| MovedNode::arriving("", launch))
-                .collect(),
-            ..proposed.report
-        };
-
-        consolidation
-            .group
-            .iter()
-            .for_each(|managed| self.hold(managed, Underutilized, Hold::validating()));
-        let validate_at = after(
-            self.inputs.now,
-            self.inputs
-                .settings
-                .consolidation_validation_wait
-                .max(std::time::Duration::from_millis(1)),
-        );
-        self.pass.recheck(validate_at, self.inputs.now);
-        self.pass
-            .events
-            .push(DisruptionEvent::Proposed(report.clone()));
-        self.pending.proposals.push(Proposal {
-            report,
-            validate_at,
-            in_waves,
-        });
-    }
-
-    /// Searches for new proposals: groups of nodes first, since they save the most for each
-    /// replacement, and then single nodes.
-    fn propose(
-        &mut self,
-        mut candidates: Vec<&'s ManagedNode<'a>>,
-        simulator: &mut Simulator<'_, 'a>,
-    ) {
-        candidates.retain(|managed| {
-            self.check_budgets(&[managed])
-                .map_err(|hold| self.hold(managed, Underutilized, hold))
-                .is_ok()
-        });
-        let sort_by = |score: &mut dyn FnMut(&ManagedNode<'a>) -> f64| {
-            let scored = candidates.iter().map(|managed| (score(managed), *managed));
-            scored
-                .sorted_by(|(a, _), (b, _)| b.total_cmp(a))
-                .map(|(_, managed)| managed)
-                .collect_vec()
-        };
-        let least_disturbing =
-            sort_by(&mut |managed| simulator.hourly(managed) / managed.disruption_cost());
-        let least_used = sort_by(&mut |managed| -managed.utilization());
-        let pools = candidates
-            .iter()
-            .map(|managed| managed.pool_name)
-            .sorted()
-            .dedup()
-            .collect_vec();
-        for pool in &pools {
-            let own = candidates.iter().filter(|it| it.pool_name == *pool);
-            if let Some(merge) = self.best_large_merge(own.copied().collect(), simulator) {
-                self.add_proposal(&merge, simulator);
-            }
-        }
-        // Groups are prefixes of an order, so one node that cannot be merged hides all groups
-        // behind it. Trying each pool alone, and two orders, makes that less likely.
-        let scopes = pools
-            .iter()
-            .copied()
-            .map(Some)
-            .chain((pools.len() > 1).then_some(None));
-        for (pool, order) in scopes.cartesian_product([&least_used, &least_disturbing]) {
-            let scope = order
-                .iter()
-                .copied()
-                .filter(|managed| pool.is_none_or(|pool| managed.pool_name == pool))
-                .collect_vec();
-            while let Some(consolidation) = self.best_group(&scope, simulator) {
-                self.add_proposal(&consolidation, simulator);
-            }
-        }
-        self.try_singles(&least_disturbing, simulator);
-    }
-
-    /// The consolidation with the largest saving that a binary search finds among the prefixes of
-    /// `order`.
-    fn best_group(
-        &mut self,
-        order: &[&'s ManagedNode<'a>],
-        simulator: &mut Simulator<'_, 'a>,
-    ) -> Option<Consolidation<'s, 'a>> {
-        let mut budgets = self.budgets.clone();
-        let free = order
-            .iter()
-            .copied()
-            .filter(|managed| !simulator.is_taken(managed));
-        let affordable = free.filter(|managed| {
-            budgets
-                .allow(managed, Underutilized, 0)
-                .map(|()| budgets.charge(managed))
-                .is_ok()
-        });
-        let group = affordable.take(LARGEST_GROUP).collect_vec();
-        let (mut least, mut most, mut best) = (2, group.len(), None::<Consolidation>);
-        while least <= most {
-            let size = least.midpoint(most);
-            match self.evaluate(&group[..size], simulator) {
-                Ok(consolidation) => {
-                    best = best
-                        .filter(|best| best.saving >= consolidation.saving)
-                        .or(Some(consolidation));
-                    least = size + 1;
-                }
-                Err(_) => most = size - 1,
-            }
-        }
-        // Small nodes may save money only when all of them are merged, and a binary search that
-        // keeps failing never tries the whole group.
-        best.or_else(|| (group.len() > 2).then(|| self.evaluate(&group, simulator).ok())?)
-    }
-
-    fn try_singles(&mut self, order: &[&'s ManagedNode<'a>], simulator: &mut Simulator<'_, 'a>) {
-        for managed in order {
-            if simulator.is_taken(managed) || self.check_budgets(&[managed]).is_err() {
-                continue;
-            }
-            match self.evaluate(&[managed], simulator) {
-                Ok(consolidation) => self.add_proposal(&consolidation, simulator),
-                // The obstacle may be another proposal of this search, so it is not reported as a
-                // hold.
-                Err(_) if !self.pending.proposals.is_empty() => {}
-                Err(hold) => self.hold(managed, Underutilized, hold),
-            }
-        }
-    }
+fn new_move(leaving: Vec<MovedNode>, now: jiff::Timestamp) -> Move {
+    let method = match leaving.len() {
+        1 => Method::Single,
+        _ => Method::Multi,
+    };
+    Move::new(method, "its pods cost less elsewhere".into(), leaving, now)
 }

@@ -1,6 +1,7 @@
 //! Simulates removing a group of nodes, and decides whether the saving is worth the move.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -13,6 +14,7 @@ use crate::controllers::disruption::decide::search::check_no_replacement_pending
 use crate::controllers::disruption::decide::view::{
     ManagedNode, ManagedNodes, class_named, name_of, pool_named,
 };
+use crate::model::Pod;
 use crate::model::requirements::Requirements;
 use crate::scheduling::pricing::pool_labels;
 use crate::scheduling::{
@@ -26,6 +28,8 @@ pub const SEVERAL_MARGIN: f64 = 0.08;
 const ESTIMATE_MARGIN: f64 = 0.3;
 /// How many single nodes one search tries to split into several, which is the slowest simulation.
 const MAX_SPLITS: usize = 100;
+/// How many pods a plan may give room to twice over, so that kube-scheduler crowds out none.
+const MOST_DOUBLED: usize = 3;
 /// One Spot node is replaced by another only if this many sizes are cheaper. Otherwise a pool would
 /// end up on the very cheapest size, which is the likeliest to be evicted.
 const SPOT_CHOICE: usize = 15;
@@ -55,9 +59,17 @@ pub struct Consolidation<'s, 'a> {
     prepaid: f64,
     pub launches: Vec<Launch>,
     placing: Placing,
+    /// See [`RemovalTrial::doubled`].
+    doubled: Vec<Arc<Pod>>,
 }
 
 impl Consolidation<'_, '_> {
+    /// What it saves beyond `margin`, a share of what goes. A large node that adds little to the saving
+    /// lowers this, so its pods are left where they are.
+    pub fn worth(&self, margin: f64) -> f64 {
+        self.saving - margin * self.gross
+    }
+
     /// What the group adds to the bill.
     fn before(&self) -> f64 {
         (self.gross - self.prepaid).max(0.0)
@@ -85,8 +97,9 @@ pub struct Simulator<'t, 'a> {
     avoided: HashSet<&'a str>,
     /// The pools that await an earlier replacement, and so may not launch another.
     awaiting_replacement: HashSet<&'a str>,
-    /// The Nodes that committed consolidations remove or send pods to.
-    taken: HashSet<String>,
+    /// The Nodes that committed consolidations remove, and those that they send pods to.
+    removed: HashSet<String>,
+    filled: HashSet<String>,
     /// Counts towards [`MAX_SPLITS`].
     splits: usize,
     /// The sizes that each node class can use, by the class's name.
@@ -123,7 +136,8 @@ impl<'t, 'a> Simulator<'t, 'a> {
             what_if: None,
             avoided,
             awaiting_replacement,
-            taken: HashSet::new(),
+            removed: HashSet::new(),
+            filled: HashSet::new(),
             splits: 0,
             sizes: HashMap::new(),
             totals: HashMap::new(),
@@ -132,14 +146,19 @@ impl<'t, 'a> Simulator<'t, 'a> {
 
     /// Applies a consolidation, so that later simulations start from its result.
     pub fn commit(&mut self, consolidation: &Consolidation) -> Plan {
-        let plan = self.simulate(&consolidation.group, consolidation.placing, WhatIf::commit);
-        self.taken.extend(
+        let plan = self.simulate(
+            &consolidation.group,
+            consolidation.placing,
+            &consolidation.doubled,
+            WhatIf::commit,
+        );
+        self.removed.extend(
             consolidation
                 .group
                 .iter()
                 .map(|managed| managed.node.name.clone()),
         );
-        self.taken.extend(
+        self.filled.extend(
             (plan.placed.iter().chain(&plan.buffered)).filter_map(|placed| placed.node.clone()),
         );
         plan
@@ -149,6 +168,7 @@ impl<'t, 'a> Simulator<'t, 'a> {
         &mut self,
         group: &[&ManagedNode],
         placing: Placing,
+        doubled: &[Arc<Pod>],
         simulate: fn(&mut WhatIf<'t>, &RemovalTrial) -> Plan,
     ) -> Plan {
         let inputs = self.inputs;
@@ -167,14 +187,18 @@ impl<'t, 'a> Simulator<'t, 'a> {
                     _ => Strategy::FirstFit,
                 },
                 cautious: true,
+                doubled,
                 ..RemovalTrial::without(&without)
             },
         )
     }
 
-    /// Whether a committed consolidation removes this node or sends pods to it.
-    pub fn is_taken(&self, managed: &ManagedNode) -> bool {
-        self.taken.contains(&*managed.node.name)
+    pub fn removes(&self, managed: &ManagedNode) -> bool {
+        self.removed.contains(&*managed.node.name)
+    }
+
+    pub fn fills(&self, managed: &ManagedNode) -> bool {
+        self.filled.contains(&*managed.node.name)
     }
 
     fn sizes(&mut self, class: &str) -> &[InstanceType] {
@@ -205,7 +229,11 @@ impl<'t, 'a> Simulator<'t, 'a> {
         // First fit tends to need one replacement, which is the simpler move. The cheapest packing,
         // which may need several, is tried only if that saves nothing.
         let hold = match self.evaluate_with(group, Placing::FewestNodes) {
-            Err(hold) if hold.reason == HoldReason::NothingCheaper => hold,
+            Err(hold)
+                if [HoldReason::NothingCheaper, HoldReason::TightFit].contains(&hold.reason) =>
+            {
+                hold
+            }
             result => return result,
         };
         // A single node is tried too: even a full one may have the wrong ratio of CPU to memory.
@@ -219,18 +247,59 @@ impl<'t, 'a> Simulator<'t, 'a> {
             .map_err(|_| hold)
     }
 
+    /// The same move onto several new nodes, if they would later be worth replacing its own with.
+    pub fn split<'s>(&mut self, whole: &Consolidation<'s, 'a>) -> Option<Consolidation<'s, 'a>> {
+        if whole.placing == Placing::Cheapest || whole.launches.is_empty() {
+            return None;
+        }
+        let split = self.evaluate_with(&whole.group, Placing::Cheapest).ok()?;
+        let after = whole.before() - whole.saving;
+        (split.saving - whole.saving > SEVERAL_MARGIN * after).then_some(split)
+    }
+
     /// Whether one new node holds all the group's pods.
     pub fn fits_one_node(&mut self, group: &[&ManagedNode]) -> bool {
-        let plan = self.simulate(group, Placing::NewNodesOnly, WhatIf::simulate);
+        let plan = self.simulate(group, Placing::NewNodesOnly, &[], WhatIf::simulate);
         plan.unschedulable.is_empty() && plan.launches.len() <= 1
     }
 
+    /// As [`Self::evaluate`], for one way of placing. A plan that is too tight is given more room.
     pub fn evaluate_with<'s>(
         &mut self,
         group: &[&'s ManagedNode<'a>],
         placing: Placing,
     ) -> Result<Consolidation<'s, 'a>, Hold> {
-        let plan = self.simulate(group, placing, WhatIf::simulate);
+        let (mut doubled, mut too_tight) = (Vec::new(), None::<Hold>);
+        loop {
+            let mut plan = self.simulate(group, placing, &doubled, WhatIf::simulate);
+            let crowded_out = plan.crowded_out.take();
+            let consolidation = self.judge(group, placing, plan);
+            let consolidation = consolidation.map_err(|hold| too_tight.take().unwrap_or(hold))?;
+            let Some(pod) = crowded_out else {
+                return Ok(Consolidation {
+                    doubled,
+                    ..consolidation
+                });
+            };
+            let hold = HoldReason::TightFit.because(format!(
+                "its pods fit elsewhere only in some orders: kube-scheduler could leave no room for pod {}",
+                pod.key()
+            ));
+            if doubled.len() == MOST_DOUBLED {
+                return Err(hold);
+            }
+            doubled.push(pod);
+            too_tight = Some(hold);
+        }
+    }
+
+    /// The consolidation that follows `plan`, if that places every pod and saves enough.
+    fn judge<'s>(
+        &mut self,
+        group: &[&'s ManagedNode<'a>],
+        placing: Placing,
+        plan: Plan,
+    ) -> Result<Consolidation<'s, 'a>, Hold> {
         match plan.unschedulable.first() {
             Some(_) if self.inputs.switches.launches_suspended => {
                 return Err(HoldReason::PodsDoNotFit.because(
@@ -255,6 +324,7 @@ impl<'t, 'a> Simulator<'t, 'a> {
             prepaid: plan.prepaid_released,
             launches: plan.launches,
             placing,
+            doubled: Vec::new(),
         };
         let before = consolidation.before();
         if !consolidation.launches.is_empty() {

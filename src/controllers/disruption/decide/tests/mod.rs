@@ -8,6 +8,7 @@ mod emptiness;
 mod expiry;
 mod forced;
 mod limits;
+mod look_ahead;
 mod pause;
 mod prices;
 mod protection;

@@ -140,20 +140,6 @@ fn a_restart_between_waves_ends_at_the_same_bill() {
 }
 
 #[test]
-fn a_node_that_needs_no_replacement_goes_before_any_merge() {
-    let apps = ["a", "b", "c", "d"].map(|app| (app, 300));
-    let mut rig = super::consolidation::shrunk(on_demand(&[LARGE]), "3", &apps);
-    rig.allow(&[SMALL, LARGE]);
-    rig.pool().spec.disruption.budgets[0].nodes = "1".into();
-    rig.run(HOUR);
-    let moves = rig
-        .done()
-        .into_iter()
-        .map(|it| (it.leaving.len(), it.arriving.len()));
-    assert_eq!(moves.collect_vec(), [(1, 0), (1, 1)]);
-}
-
-#[test]
 fn it_counts_on_no_spare_room_but_its_replacements() {
     let mut rig = fragmented();
     rig.world.apply([deployment("tiny", 7, "100m", json!({}))]);
@@ -208,7 +194,7 @@ fn services_that_arrive_in_stages_settle_near_a_plan_from_nothing() {
         (evictions, pods) = (evictions + rig.evictions, pods + afresh.snapshot.pods.len());
     }
     assert!(
-        settled < 1.05 * ideal && evictions < pods / 2,
+        settled < 1.06 * ideal && evictions < pods / 20,
         "${settled} against ${ideal}, {evictions} of {pods} pods"
     );
 }
