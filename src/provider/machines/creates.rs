@@ -150,7 +150,7 @@ impl MachineTracker {
             }
         }
         if machines.len() < limit {
-            self.creates.timer.sent_partial_batch();
+            self.creates.timer.sent_partial_batch(now.instant);
         }
         self.creates.under_way += 1;
         Some(CreateCall {

@@ -16,9 +16,6 @@ use crate::provider::Origin;
 /// The most names in one call. Azure publishes no limit, so a refused call halves this for a time.
 const LARGEST_BATCH: usize = 100;
 const CONCURRENT_CALLS: usize = 8;
-/// The least time between two calls that are not full, for each machine of the pool and in all.
-const SPACING_PER_MACHINE: Duration = Duration::from_millis(15);
-const LONGEST_SPACING: Duration = Duration::from_secs(15);
 /// An operation this old is no longer polled, and its machines are read instead.
 const ABANDONED: Duration = Duration::from_secs(300);
 
@@ -60,20 +57,10 @@ impl MachineTracker {
                         joined && entry.has_joined(),
                     )
                 });
-            count >= self.delete_limit(due.now)
-                || (count > 0 && due.reached(self.partial_batch_due(oldest, all_joined)))
+            let (timer, machines) = (&self.deletes.timer, self.reads.seen.len());
+            let partial_due = timer.deletes_due(oldest, all_joined, machines, &self.settings);
+            count >= self.delete_limit(due.now) || (count > 0 && due.reached(partial_due))
         })
-    }
-
-    /// When to send a batch that is not full. Each call needs a poll, and a large pool confirms its
-    /// deletes only as often as it can afford a list, so there the calls are kept further apart.
-    fn partial_batch_due(&self, oldest: Instant, all_joined: bool) -> Instant {
-        let due = (self.deletes.timer).deletes_due(oldest, all_joined, &self.settings);
-        let spacing = SPACING_PER_MACHINE * self.reads.seen.len() as u32;
-        match self.deletes.last_partial_batch.filter(|_| all_joined) {
-            Some(last) => due.max(last + spacing.min(LONGEST_SPACING)),
-            None => due,
-        }
     }
 
     /// Fills the call for which a token is now held. `None` if nothing is left to send.
@@ -94,8 +81,7 @@ impl MachineTracker {
         };
         let machines: Vec<_> = waiting.into_iter().take(limit).map(send).collect();
         if machines.len() < limit {
-            self.deletes.timer.sent_partial_batch();
-            self.deletes.last_partial_batch = Some(at);
+            self.deletes.timer.sent_partial_batch(at);
         }
         self.deletes.under_way += 1;
         Some(DeleteCall {

@@ -63,8 +63,6 @@ pub enum MachinesPoolState {
 pub struct PoolDeletes {
     pub timer: BatchTimer,
     pub backoff: CallBackoff,
-    /// When the last call that was not full was sent.
-    pub last_partial_batch: Option<Instant>,
     /// The most names in a call after Azure refused one, and until when.
     pub limit: Option<(usize, Instant)>,
     pub awaiting_token: bool,
