@@ -12,6 +12,7 @@ mod look_ahead;
 mod pause;
 mod prices;
 mod protection;
+mod rolls;
 mod static_pools;
 mod stranded;
 mod waves;
