@@ -13,6 +13,8 @@ use crate::scheduling::Plan;
 
 /// The most nodes in one move.
 const LARGEST_GROUP: usize = 100;
+/// The most moves that a search looks ahead. Under a small budget, it does so anew for every move.
+const FARTHEST: usize = 200;
 
 type Holds<'s, 'a> = Vec<(&'s ManagedNode<'a>, Hold)>;
 
@@ -79,7 +81,11 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
     }
 
     fn is_free(&self, managed: &ManagedNode) -> bool {
-        !self.simulator.removes(managed) && (self.looks_ahead || !self.simulator.fills(managed))
+        let is_out = match self.looks_ahead {
+            true => self.found.len() >= FARTHEST,
+            false => self.simulator.fills(managed),
+        };
+        !is_out && !self.simulator.removes(managed)
     }
 
     /// The most worthwhile consolidation that a binary search finds among the prefixes of `order`.

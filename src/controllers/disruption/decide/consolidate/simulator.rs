@@ -26,7 +26,7 @@ use crate::scheduling::{
 pub const SEVERAL_MARGIN: f64 = 0.08;
 /// The share of the price that must be saved when a price is only an estimate.
 const ESTIMATE_MARGIN: f64 = 0.3;
-/// How many single nodes one search tries to split into several, which is the slowest simulation.
+/// How often one search tries to split a node, old or new, into several, which is the slowest simulation.
 const MAX_SPLITS: usize = 100;
 /// How many pods a plan may give room to twice over, so that kube-scheduler crowds out none.
 const MOST_DOUBLED: usize = 3;
@@ -237,19 +237,21 @@ impl<'t, 'a> Simulator<'t, 'a> {
             result => return result,
         };
         // A single node is tried too: even a full one may have the wrong ratio of CPU to memory.
-        if group.len() == 1 {
-            if self.splits == MAX_SPLITS {
-                return Err(hold);
-            }
-            self.splits += 1;
+        if group.len() == 1 && !self.may_split() {
+            return Err(hold);
         }
         self.evaluate_with(group, Placing::Cheapest)
             .map_err(|_| hold)
     }
 
+    fn may_split(&mut self) -> bool {
+        self.splits += 1;
+        self.splits <= MAX_SPLITS
+    }
+
     /// The same move onto several new nodes, if they would later be worth replacing its own with.
     pub fn split<'s>(&mut self, whole: &Consolidation<'s, 'a>) -> Option<Consolidation<'s, 'a>> {
-        if whole.placing == Placing::Cheapest || whole.launches.is_empty() {
+        if whole.placing == Placing::Cheapest || whole.launches.is_empty() || !self.may_split() {
             return None;
         }
         let split = self.evaluate_with(&whole.group, Placing::Cheapest).ok()?;
