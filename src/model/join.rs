@@ -1,10 +1,11 @@
 //! The one way to match a snapshot's claims, Nodes and pods with each other.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::hash::Hasher;
 use std::sync::Arc;
 
-use fnv::{FnvHashMap, FnvHashSet};
+use fnv::{FnvHashMap, FnvHashSet, FnvHasher};
+use itertools::Itertools;
 
 use super::{Node, Pod, Snapshot};
 use crate::api::NodeClaim;
@@ -13,9 +14,16 @@ use crate::api::NodeClaim;
 pub struct NodeIndex<'a> {
     by_name: FnvHashMap<&'a str, &'a Arc<Node>>,
     nodes: &'a [Arc<Node>],
-    /// Made when a claim first needs it, since IDs are long. The keys are in lower case, since Azure
-    /// and the kubelet spell IDs differently.
-    by_provider_id: OnceCell<HashMap<String, usize>>,
+    /// The [`vm_hash`] and index of each Node, sorted. Made when a claim first needs it.
+    by_provider_id: OnceCell<Vec<(u64, usize)>>,
+}
+
+/// A hash of the VM's name in a provider ID, in either case. The rest is long, and mostly the same.
+fn vm_hash(id: &str) -> u64 {
+    let mut hasher = FnvHasher::default();
+    let name = id.bytes().rev().take_while(|byte| *byte != b'/');
+    name.for_each(|byte| hasher.write_u8(byte.to_ascii_lowercase()));
+    hasher.finish()
 }
 
 impl<'a> NodeIndex<'a> {
@@ -39,14 +47,22 @@ impl<'a> NodeIndex<'a> {
             ids.is_none_or(|(a, b)| a == b || a.eq_ignore_ascii_case(b))
         };
         let named = claim.node_name().and_then(|name| self.named(name));
-        named.filter(is_same_vm).or_else(|| {
-            let id = claim.provider_id()?.to_lowercase();
-            let ids = self.nodes.iter().enumerate();
-            let ids =
-                ids.filter_map(|(at, it)| Some((it.provider_id.as_ref()?.to_lowercase(), at)));
-            let index = self.by_provider_id.get_or_init(|| ids.collect());
-            self.nodes.get(*index.get(&id)?)
-        })
+        (named.filter(is_same_vm)).or_else(|| self.with_provider_id(claim.provider_id()?))
+    }
+
+    /// Case is ignored, since Azure and the kubelet spell IDs differently.
+    fn with_provider_id(&self, id: &str) -> Option<&'a Arc<Node>> {
+        let index = self.by_provider_id.get_or_init(|| {
+            let nodes = self.nodes.iter().enumerate();
+            let hashes = nodes.filter_map(|(at, it)| Some((vm_hash(it.provider_id.as_ref()?), at)));
+            hashes.sorted_unstable().collect()
+        });
+        let hash = vm_hash(id);
+        let from = index.partition_point(|(its, _)| *its < hash);
+        let alike = index[from..].iter().take_while(|(its, _)| *its == hash);
+        let is_same = |its: &str| its == id || its.to_lowercase() == id.to_lowercase();
+        let nodes = alike.map(|(_, at)| &self.nodes[*at]);
+        (nodes.filter(|node| node.provider_id.as_deref().is_some_and(is_same))).last()
     }
 }
 
@@ -114,6 +130,8 @@ mod tests {
             node("a", Some("vm-A")),
             node("b", Some("vm-b")),
             node("new", None),
+            node("x", Some("/Group-X/0")),
+            node("y", Some("/group-y/0")),
         ];
         let index = NodeIndex::new(&nodes);
         for (name, id, expected) in [
@@ -122,6 +140,8 @@ mod tests {
             (Some("new"), Some("vm-c"), Some("new")),
             (Some("a"), Some("vm-b"), Some("b")),
             (Some("a"), Some("vm-c"), None),
+            (None, Some("/group-x/0"), Some("x")),
+            (None, Some("/group-z/0"), None),
             (None, None, None),
         ] {
             let found = index.of_claim(&claim(name, id));

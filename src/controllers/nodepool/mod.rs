@@ -16,14 +16,21 @@ use crate::api::NodePool;
 use crate::cluster::Change;
 use crate::cluster::queue::Queue;
 
-/// A burst of claims is summed up in one status write at most this often.
+/// A burst of claims is looked at this often at most.
 const SETTLE: Duration = Duration::from_millis(500);
+/// Nothing waits for a pool's usage, so its status is written this much less often.
+const STATUS_DELAY_FACTOR: u32 = 3;
 
 pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
     // Two queues, so that a pool's status keeps moving while a thousand claims are created.
     let (statuses, replicas) = (Queue::new("nodepool"), Queue::new("replicas"));
-    let queues = [statuses.clone(), replicas.clone()];
-    let add = move |name: &str, delay| queues.iter().for_each(|queue| queue.add_after(name, delay));
+    let queues = [
+        (statuses.clone(), STATUS_DELAY_FACTOR),
+        (replicas.clone(), 1),
+    ];
+    let add = move |name: &str, delay: Duration| {
+        (queues.iter()).for_each(|(queue, factor)| queue.add_after(name, delay * *factor))
+    };
     let listener = add.clone();
     ctx.cluster.on_change(move |cluster, change| match change {
         Change::Pool(delta) => {

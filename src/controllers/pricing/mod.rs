@@ -29,10 +29,11 @@ pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {
         for overlay in cluster.overlays.all().iter().filter(|_| with_overlays) {
             overlays.add_after(overlay.name_any(), delay);
         }
+        // These two read every claim, so they wait longer.
         for commitment in cluster.commitments.all() {
             commitments.add_after(commitment.name_any(), 4 * delay);
         }
-        prices.add_after(PRICES, delay);
+        prices.add_after(PRICES, 4 * delay);
     };
     let listener = add_all.clone();
     ctx.cluster.on_change(move |cluster, change| match change {

@@ -1,5 +1,6 @@
 //! The passes over one overlay, one commitment, and the stored prices. None chooses anything.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,9 +49,9 @@ pub(super) async fn prices(ctx: Arc<Context>) -> ReconcileResult {
             ctx.cluster.claims.all(),
         );
         let quotes = ClaimQuotes::new(&market, &pools, &classes);
-        let prices = claims
-            .iter()
-            .filter_map(|it| Some((price_key(it)?, quotes.of(it)?.price.rounded())));
+        let kinds = claims.iter().filter_map(|it| Some((price_key(it)?, it)));
+        let prices = (kinds.collect::<HashMap<_, _>>().into_iter())
+            .filter_map(|(key, claim)| Some((key, quotes.of(claim)?.price.rounded())));
         ctx.stored.set(|state| &mut state.prices, &prices.collect());
     }
     Ok(None)

@@ -31,7 +31,7 @@ use crate::telemetry::controller::PassResult;
 /// Changes other than new pods come in bursts too; a pass waits this long for the rest.
 const SETTLE: Duration = Duration::from_millis(200);
 /// A pass looks at every claim, and a Node that has joined seldom changes its answer.
-const JOIN_DELAY_PER_CLAIM: Duration = Duration::from_millis(1);
+const JOIN_DELAY_PER_CLAIM: Duration = Duration::from_millis(2);
 const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn run(ctx: Arc<Context>) -> anyhow::Result<()> {

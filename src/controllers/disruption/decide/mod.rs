@@ -89,7 +89,7 @@ const LEAST_REST: Duration = Duration::from_millis(200);
 /// The pause is this many times as long as the pass took, which limits passes to a tenth of a core.
 const REST_FACTOR: u32 = 9;
 /// With no move under way, the pause is at least this long for each claim.
-const IDLE_REST_PER_CLAIM: Duration = Duration::from_millis(1);
+const IDLE_REST_PER_CLAIM: Duration = Duration::from_millis(2);
 /// After a consolidation search that found nothing, the next waits this many times as long as it took.
 const SEARCH_REST_FACTOR: u32 = 20;
 /// The next search also waits one `CONSOLIDATION_INTERVAL` for each this many claims.

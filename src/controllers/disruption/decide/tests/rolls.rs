@@ -205,7 +205,7 @@ fn the_rest_between_passes_grows_with_the_cluster_unless_a_move_is_under_way() {
     };
     let (mut rig, mut pass) = (full_nodes(1, json!({})).imaged(), DisruptionPass::default());
     let idle = [10, 1000, 5000, 50_000].map(|claims| rest(&rig, &pass, 1, claims));
-    assert_eq!(idle, [200, 1000, 5000, 10_000]);
+    assert_eq!(idle, [200, 2000, 10_000, 10_000]);
     assert_eq!(rest(&rig, &pass, 500, 1000), 4500);
 
     rig.publish(shared("s", "2"));
