@@ -331,7 +331,7 @@ impl World {
         for (name, hold) in &self.holds {
             let is_wait = match hold.reason {
                 PoolLimits | Paused => true,
-                Nominated | Validating | AwaitingCapacity => false,
+                Nominated | Validating | AwaitingCapacity | Outgoing => false,
                 NothingCheaper | TightFit | NotWorthwhile | SpotToSpot | Policy | StaticPool => {
                     false
                 }

@@ -62,6 +62,8 @@ pub enum HoldReason {
     Budget,
     /// It waits for its wave of a merge that is under way.
     Merging,
+    /// Consolidation expects to remove it in a later move.
+    Outgoing,
     /// Pods are planned onto the node and have not arrived yet.
     Nominated,
     Validating,
@@ -89,7 +91,7 @@ impl HoldReason {
             // `explain` works these out from the cluster's objects.
             NotInitialized | NoPool | StaticPool | Policy | RecentPodActivity | DoNotDisrupt
             | PodDisruptionBudget | PodWithoutController | JobRunning | PodsNotReady
-            | PodStopping | Budget | Paused => false,
+            | PodStopping | Budget | Outgoing | Paused => false,
             // These end too soon to be worth a write.
             Nominated | Validating | AwaitingCapacity => false,
             // These take a simulation or the daemon's memory to find.
@@ -111,7 +113,7 @@ impl HoldReason {
                 Some("Unconsolidatable")
             }
             NotInitialized | NoPool | StaticPool | Policy | RecentPodActivity | PodStopping
-            | Budget | Merging | Nominated | Validating | AwaitingCapacity => None,
+            | Budget | Merging | Outgoing | Nominated | Validating | AwaitingCapacity => None,
             // It is reported once, on the pool.
             Paused => None,
         }

@@ -143,8 +143,8 @@ impl Disruptor {
             (self.history.relocations).begun(&it.pair, inputs.snapshot, inputs.now);
         }
         self.moves.mark(&view, &mut pass);
-        let is_proposing = !self.pending.proposals.is_empty();
-        (self.pending.outgoing).taint(&view, &self.moves, is_proposing, &mut pass);
+        let is_moving = !self.pending.proposals.is_empty() || self.moves.consolidating();
+        (self.pending.outgoing).taint(&view, &self.moves, is_moving, &mut pass);
         pass
     }
 

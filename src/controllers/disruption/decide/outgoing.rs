@@ -4,15 +4,24 @@
 //! the pods of each move would be moved again by the next. The taint is only a preference: a pod
 //! that fits nowhere else is still bound there, so such a node does not count against a budget.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use jiff::Timestamp;
 
 use super::active::ActiveMoves;
+use super::hold::{Hold, HoldReason};
 use super::pass::{DisruptionPass, DisruptionWrite};
 use super::view::{ManagedNode, ManagedNodes};
 use crate::api::MoveReason::Underutilized;
 use crate::api::taints;
+
+pub(super) fn hold() -> Hold {
+    HoldReason::Outgoing.because(format!(
+        "consolidation expects to remove it in a later move, so the taint {} keeps pods away",
+        taints::OUTGOING
+    ))
+}
 
 /// By claim: until when it is outgoing, unless a search renews that.
 #[derive(Default)]
@@ -40,10 +49,11 @@ impl Outgoing {
         is_wanted: bool,
         pass: &mut DisruptionPass,
     ) {
-        let now = view.now;
+        let (now, budgets) = (view.now, LazyCell::new(|| moves.budgets(view)));
         self.0.retain(|name, until| {
             let may_go = |it: &ManagedNode| {
                 it.check_policy(Underutilized).is_ok()
+                    && budgets.allow_any(it, Underutilized).is_ok()
                     && it.check_unprotected(Underutilized, now).is_ok()
             };
             now < *until && view.nodes.get(&**name).is_some_and(may_go)

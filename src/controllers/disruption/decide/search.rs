@@ -266,6 +266,10 @@ impl<'s, 'a> Search<'s, 'a> {
                 let why = "the node is empty".into();
                 let new = Move::new(Method::Empty, why, vec![moved], self.inputs.now);
                 self.begin(new, Plan::default());
+            } else if self.moves.consolidating() {
+                // kube-scheduler would choose it for the moved pods, which would then keep it.
+                let until = after(self.inputs.now, self.inputs.settings.replacement_timeout);
+                self.pending.outgoing.add(&[managed], until);
             }
         }
     }

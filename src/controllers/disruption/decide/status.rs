@@ -6,11 +6,12 @@ use serde::Serialize;
 
 use super::budget_use::Budgets;
 use super::hold::{Hold, HoldReason};
+use super::outgoing;
 use super::required::RequiredRemovals;
 use super::view::{ManagedNode, ManagedNodes, PodEvents, name_of};
 use crate::api::conditions::DISRUPTION_REASON;
 use crate::api::record::Record;
-use crate::api::{MoveReason, NodeClaim, Reason};
+use crate::api::{MoveReason, NodeClaim, Reason, taints};
 use crate::model::Snapshot;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -96,9 +97,16 @@ impl<'a> DisruptionStatuses<'a> {
             .check_disruptable(managed, reason)
             .and_then(|()| budgets.allow(managed, reason, 0))
             .err();
-        match visible_hold
-            .or_else(|| Hold::stored_on(claim).filter(|_| reason != MoveReason::Empty))
-        {
+        let stored = Hold::stored_on(claim).filter(|_| reason != MoveReason::Empty);
+        let is_outgoing = managed.node.has_taint(taints::OUTGOING);
+        let hold = match visible_hold.or(stored) {
+            Some(hold) if is_outgoing => Some(Hold {
+                message: format!("{}; {}", hold.message, outgoing::hold().message),
+                ..hold
+            }),
+            hold => hold.or_else(|| is_outgoing.then(outgoing::hold)),
+        };
+        match hold {
             Some(hold) => stays(hold),
             None => status(
                 "Eligible",

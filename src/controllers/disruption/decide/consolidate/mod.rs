@@ -139,6 +139,9 @@ impl<'s, 'a> Search<'s, 'a> {
         if !found.is_empty() && at_once.map(|it| it.leaving.len()).sum::<usize>() < outgoing.len() {
             let until = after(self.inputs.now, self.inputs.settings.replacement_timeout);
             self.pending.outgoing.add(&outgoing, until);
+            for managed in outgoing {
+                self.hold(managed, Underutilized, super::outgoing::hold());
+            }
         }
         let found = if found.is_empty() { nearest } else { found };
         found.into_iter().for_each(|it| self.add_proposal(it));

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::consolidation::shrunk;
 use super::*;
-use crate::controllers::disruption::decide::Disruptor;
+use crate::controllers::disruption::decide::{DisruptionStatuses, Disruptor};
 use crate::model::DoNotDisrupt;
 
 const SMALL: &str = "Standard_D2s_v5";
@@ -42,6 +42,32 @@ fn no_pod_is_sent_to_a_node_that_goes_later() {
     assert_eq!(rig.run(HOUR), 1);
     assert_eq!((rig.names().len(), rig.evictions), (3, 7));
     assert_eq!(rig.outgoing(), [""; 0]);
+}
+
+#[test]
+fn an_outgoing_node_says_why_it_is_tainted() {
+    let mut rig = mostly_empty();
+    for (seconds, reason) in [(10, "Outgoing"), (10, "Budget")] {
+        rig.deletion = std::time::Duration::from_secs(HOUR);
+        rig.run(seconds);
+        let name = rig.outgoing()[6].to_owned();
+        let claim = rig.world.claim(&name).clone();
+        let status = DisruptionStatuses::new(&rig.world.snapshot, [], rig.world.now).of(&claim);
+        assert_eq!(status.reason, reason);
+        assert!(status.message.contains(taints::OUTGOING), "{status:?}");
+    }
+}
+
+#[test]
+fn an_empty_node_that_waits_for_the_budget_gets_no_moved_pod() {
+    let mut rig = shrunk(on_demand(&[LARGE]), "7", &[("web", 1000), ("job", 7500)]);
+    rig.allow(&[SMALL, LARGE]);
+    rig.pool().spec.disruption.budgets[0].nodes = "1".into();
+    rig.run(30);
+    assert_eq!(rig.marked(), 1);
+    (rig.world.snapshot.pods).retain(|pod| pod.name.starts_with("web"));
+    rig.run(HOUR);
+    assert_eq!((rig.sizes(), rig.evictions), (vec![SMALL], 1));
 }
 
 #[test]
@@ -89,7 +115,7 @@ fn the_taint_goes_when_the_node_is_no_longer_expected_to() {
         ),
         (
             |rig, _| rig.pool().spec.disruption.budgets[0].nodes = "0".into(),
-            10 * MINUTE,
+            5,
         ),
         (
             |rig, _| {
