@@ -23,38 +23,53 @@ pub struct ClaimStage {
 pub fn stage(claim: &NodeClaim) -> ClaimStage {
     let (record, meta) = (Record::read(claim.annotations()), &claim.metadata);
     let is = |condition| claim.conditions().is_true(condition);
-    let waits = |condition, usual| {
+    let waits = |condition, usual, words| {
         let stated = claim.conditions().get(condition);
         let reason = stated
             .and_then(|stated| stated.reason.parse().ok())
             .unwrap_or(usual);
         Some(Cause::new(
             reason,
-            stated.map_or("", |stated| &stated.message),
+            stated.map_or(words, |stated| stated.message.as_str()),
         ))
     };
     let (phase, waits_for) = match claim.is_deleting() {
         true if record.drained.is_some() => (
             ClaimPhase::Deleting,
-            waits(INSTANCE_TERMINATING, Reason::AwaitingAzure),
+            waits(
+                INSTANCE_TERMINATING,
+                Reason::AwaitingAzure,
+                "its machine is being deleted",
+            ),
         ),
         true if is(DRAINED) => (
             ClaimPhase::Draining,
-            waits(VOLUMES_DETACHED, Reason::AwaitingVolumeDetachment),
+            waits(
+                VOLUMES_DETACHED,
+                Reason::AwaitingVolumeDetachment,
+                "its volumes are being detached",
+            ),
         ),
-        true => (ClaimPhase::Draining, waits(DRAINED, Reason::Draining)),
+        true => (
+            ClaimPhase::Draining,
+            waits(DRAINED, Reason::Draining, "its Node is being drained"),
+        ),
         false if is(INITIALIZED) => (ClaimPhase::Ready, None),
         false if is(REGISTERED) => (
             ClaimPhase::Initializing,
-            waits(INITIALIZED, Reason::NodeNotReady),
+            waits(INITIALIZED, Reason::NodeNotReady, "its Node is starting"),
         ),
         false if is(LAUNCHED) => (
             ClaimPhase::Registering,
-            waits(REGISTERED, Reason::NodeNotFound),
+            waits(REGISTERED, Reason::NodeNotFound, "its machine is booting"),
         ),
         false => (
             ClaimPhase::Launching,
-            waits(LAUNCHED, Reason::AwaitingAzure),
+            waits(
+                LAUNCHED,
+                Reason::AwaitingAzure,
+                "its machine is being asked for",
+            ),
         ),
     };
     let [deleted, created] = [&meta.deletion_timestamp, &meta.creation_timestamp]
