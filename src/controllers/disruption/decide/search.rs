@@ -25,7 +25,7 @@ use super::view::{ManagedNode, ManagedNodes};
 use crate::api::conditions::INITIALIZED;
 use crate::api::period::after;
 use crate::api::record::REPLACES;
-use crate::api::{MoveReason, taints};
+use crate::api::{MoveReason, Resources, taints};
 use crate::scheduling::{Bill, Options, Plan};
 
 /// How often a nominated node is checked again, since no watch reports the end of a nomination.
@@ -50,6 +50,8 @@ pub(super) struct Proposal {
     pub report: MoveReport,
     pub validate_at: Timestamp,
     pub in_waves: bool,
+    /// What all pods requested when it was found.
+    pub demand: Resources,
 }
 
 /// One pass's search for new moves.

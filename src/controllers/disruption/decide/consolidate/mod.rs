@@ -168,6 +168,7 @@ impl<'s, 'a> Search<'s, 'a> {
             report,
             validate_at,
             in_waves: found.in_waves,
+            demand: self.view.demand().clone(),
         });
     }
 
@@ -179,7 +180,10 @@ impl<'s, 'a> Search<'s, 'a> {
         let proposed = proposed.filter_map(|moved| self.view.nodes.get(&*moved.claim));
         let mut finder = self.finder(basis, &proposed.collect_vec());
         for Proposal {
-            report, in_waves, ..
+            report,
+            in_waves,
+            demand,
+            ..
         } in proposals
         {
             let group = report.leaving.iter();
@@ -188,6 +192,12 @@ impl<'s, 'a> Search<'s, 'a> {
                 HoldReason::Validating.because("one of its nodes can no longer be removed")
             });
             let consolidation = group.and_then(|group| {
+                // A move that was planned in the middle of a scale-down would need another after it.
+                if !demand.times(9).fits(&self.view.demand().times(10)) {
+                    return Err(HoldReason::Validating.because(
+                        "many pods have gone since it was found, so a better move may exist",
+                    ));
+                }
                 if in_waves {
                     return finder.evaluate_large_merge(&group);
                 }

@@ -71,6 +71,20 @@ fn an_empty_node_that_waits_for_the_budget_gets_no_moved_pod() {
 }
 
 #[test]
+fn a_move_that_was_found_in_the_middle_of_a_scale_down_is_sought_again() {
+    let mut rig = shrunk(on_demand(&[MEDIUM]), "3", &[("db", 3000), ("web", 3000)]);
+    rig.allow(&[SMALL, MEDIUM]);
+    for node in ["main-0001", "main-0002"] {
+        Arc::make_mut(&mut rig.pod_on(node).shape).requests.cpu = 500;
+        rig.run(10);
+    }
+    rig.run(HOUR);
+    assert_eq!((rig.sizes(), rig.evictions), (vec![SMALL], 2));
+    let is_dropped = |it: &DisruptionEvent| matches!(it, DisruptionEvent::Rejected(_, hold) if hold.message.contains("many pods have gone"));
+    assert!(rig.events.iter().any(is_dropped), "{:?}", rig.events);
+}
+
+#[test]
 fn a_node_is_not_filled_only_to_be_replaced() {
     let apps = ["a", "b", "c", "d"].map(|app| (app, 300));
     let mut rig = shrunk(on_demand(&[LARGE]), "3", &apps);
