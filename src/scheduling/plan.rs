@@ -23,8 +23,8 @@ pub struct Plan {
     pub deferred: Vec<Arc<Pod>>,
     /// In a removal trial: how much less commitments pay once the nodes are gone, in USD an hour.
     pub prepaid_released: f64,
-    /// In a cautious removal trial: a pod whose room kube-scheduler could give to other moved pods.
-    pub crowded_out: Option<Arc<Pod>>,
+    /// In a cautious removal trial: the pods whose room kube-scheduler could give to other moved pods.
+    pub crowded_out: Vec<Arc<Pod>>,
 }
 
 /// A pod, and the Node or claim that it fits on.

@@ -227,7 +227,8 @@ impl<'a> WhatIf<'a> {
             let stranded = planner.could_strand(&going, &scope.removed, &plan);
             plan.unschedulable.extend(stranded);
             if plan.unschedulable.is_empty() {
-                plan.crowded_out = planner.could_crowd_out(&scope.open, &plan);
+                plan.crowded_out =
+                    (planner.could_crowd_out(&scope.open, &plan)).unwrap_or_default();
             }
         }
         if !trial.doubled.is_empty() {

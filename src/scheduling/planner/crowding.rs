@@ -52,9 +52,9 @@ impl Room<'_> {
 type Batch<'r> = (usize, Option<&'r String>);
 
 impl Planner<'_> {
-    /// A pod of `plan` that finds no room on the `open` hosts or the new nodes, when the smallest
+    /// The pods of `plan`, if any, that find no room on the `open` hosts or the new nodes, when the smallest
     /// pods come first and each takes the emptiest node.
-    pub fn could_crowd_out(&mut self, open: &OpenHosts, plan: &Plan) -> Option<Arc<Pod>> {
+    pub fn could_crowd_out(&mut self, open: &OpenHosts, plan: &Plan) -> Option<Vec<Arc<Pod>>> {
         // Where one node holds them all, any pod that goes elsewhere only leaves more room.
         if plan.placed.iter().map(|it| it.target()).dedup().count() + plan.launches.len() <= 1 {
             return None;
@@ -94,13 +94,13 @@ impl Planner<'_> {
         })
     }
 
-    /// Gives each pod the emptiest node that accepts it. Returns the first that finds none.
+    /// Gives each pod the emptiest node that accepts it. Returns those that find none, if any.
     fn bind_in_order(
         &mut self,
         batches: &[&(Batch, Vec<&Arc<Pod>>)],
         open: &OpenHosts,
         plan: &Plan,
-    ) -> Option<Arc<Pod>> {
+    ) -> Option<Vec<Arc<Pod>>> {
         let (groups, hosts) = (Rc::clone(&self.groups), Rc::clone(&self.hosts));
         let offers = Rc::clone(&self.sets.offers);
         let existing = hosts.all.iter().enumerate().filter(|(at, _)| open.has(*at));
@@ -114,7 +114,7 @@ impl Planner<'_> {
         let mut rooms = existing
             .chain(plan.launches.iter().map(new_room))
             .collect_vec();
-        let empty = HostPodCounts::default();
+        let (empty, mut crowded_out) = (HostPodCounts::default(), Vec::new());
         for &&((group, zone), ref pods) in batches {
             let stage = self.stage(group, self.stage_count(group) - 1);
             let (shape, rules) = (groups.all[group].shape, &stage.host_rules);
@@ -142,7 +142,8 @@ impl Planner<'_> {
                 (fitting.map(|(at, it)| (it.score(&shape.requests), at))).collect();
             for &pod in pods {
                 let Some((_, at)) = emptiest.pop() else {
-                    return Some(Arc::clone(pod));
+                    crowded_out.push(Arc::clone(pod));
+                    continue;
                 };
                 let room = &mut rooms[at];
                 let first = at_first(room);
@@ -151,7 +152,7 @@ impl Planner<'_> {
                 emptiest.extend(has_space(room).then(|| (room.score(&shape.requests), at)));
             }
         }
-        None
+        (!crowded_out.is_empty()).then_some(crowded_out)
     }
 }
 

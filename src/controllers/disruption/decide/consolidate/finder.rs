@@ -13,8 +13,6 @@ use crate::scheduling::Plan;
 
 /// The most nodes in one move.
 const LARGEST_GROUP: usize = 100;
-/// The most moves that a search looks ahead. Under a small budget, it does so anew for every move.
-const FARTHEST: usize = 200;
 
 type Holds<'s, 'a> = Vec<(&'s ManagedNode<'a>, Hold)>;
 
@@ -33,6 +31,8 @@ pub(super) struct Finder<'t, 's, 'a> {
     /// Whether each move is taken to have ended before the next. It then uses up no budget, and the
     /// nodes that it fills may go too.
     pub looks_ahead: bool,
+    /// The [work](Simulator::work) after which a search ends, once it has found anything.
+    pub allowance: usize,
     pub found: Vec<Found<'s, 'a>>,
     /// Why single nodes stay, until the first consolidation is found. Later, that may be the obstacle.
     pub holds: Holds<'s, 'a>,
@@ -60,11 +60,16 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
             let scope = order.iter().copied();
             let scope = scope.filter(|managed| pool.is_none_or(|pool| managed.pool_name == pool));
             let scope = scope.collect_vec();
-            while let Some(consolidation) = self.best_group(&scope) {
+            while !self.has_enough()
+                && let Some(consolidation) = self.best_group(&scope)
+            {
                 self.commit(consolidation, false);
             }
         }
         for managed in least_disturbing {
+            if self.has_enough() {
+                break;
+            }
             if !self.is_free(managed) || self.check_budgets(&[managed]).is_err() {
                 continue;
             }
@@ -81,11 +86,15 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
     }
 
     fn is_free(&self, managed: &ManagedNode) -> bool {
-        let is_out = match self.looks_ahead {
-            true => self.found.len() >= FARTHEST,
-            false => self.simulator.fills(managed),
-        };
-        !is_out && !self.simulator.removes(managed)
+        !self.simulator.removes(managed) && (self.looks_ahead || !self.simulator.fills(managed))
+    }
+
+    fn is_spent(&self) -> bool {
+        self.simulator.work > self.allowance
+    }
+
+    fn has_enough(&self) -> bool {
+        self.is_spent() && !self.found.is_empty()
     }
 
     /// The most worthwhile consolidation that a binary search finds among the prefixes of `order`.
@@ -100,7 +109,7 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
         });
         let group = affordable.take(LARGEST_GROUP).collect_vec();
         let (mut least, mut most, mut best) = (2, group.len(), None::<Consolidation>);
-        while least <= most {
+        while least <= most && !(self.is_spent() && (best.is_some() || self.has_enough())) {
             let size = least.midpoint(most);
             match self.evaluate(&group[..size]) {
                 Ok(consolidation) => {
@@ -116,7 +125,9 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
         }
         // Small nodes may save money only when all of them are merged, and a binary search that
         // keeps failing never tries the whole group.
-        best.or_else(|| (group.len() > 2).then(|| self.evaluate(&group).ok())?)
+        best.or_else(|| {
+            (group.len() > 2 && !self.has_enough()).then(|| self.evaluate(&group).ok())?
+        })
     }
 
     /// The consolidation that removes `group`, if it saves enough and fits the pools' limits.
@@ -136,7 +147,7 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
 
     /// Adds a consolidation to those found, so that the rest of the search starts from its result.
     pub fn commit(&mut self, consolidation: Consolidation<'s, 'a>, in_waves: bool) {
-        let split = (!in_waves).then(|| self.simulator.split(&consolidation));
+        let split = (!in_waves && !self.is_spent()).then(|| self.simulator.split(&consolidation));
         let is_allowed =
             |it: &Consolidation| self.limits.allow(it.group.len(), &it.launches).is_ok();
         let consolidation = split.flatten().filter(is_allowed).unwrap_or(consolidation);

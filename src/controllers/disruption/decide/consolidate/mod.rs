@@ -31,6 +31,9 @@ use crate::api::period::after;
 use crate::api::record::REPLACES;
 use crate::scheduling::{Market, Options};
 
+/// The [allowance](Finder::allowance) of each search: about a fifth of a second of a core.
+const ALLOWANCE: usize = 25_000;
+
 /// What each simulation needs besides the pass's inputs.
 type Basis<'t> = (&'t Market, &'t Options);
 
@@ -97,6 +100,7 @@ impl<'s, 'a> Search<'s, 'a> {
             budgets: self.budgets.clone(),
             limits: self.limits.clone(),
             looks_ahead: false,
+            allowance: ALLOWANCE,
             found: Vec::new(),
             holds: Vec::new(),
         }
@@ -117,6 +121,8 @@ impl<'s, 'a> Search<'s, 'a> {
         let merges = with_waves
             .filter_map(|pool| nearest.best_large_merge(&candidates, pool))
             .collect_vec();
+        // It shows only whether there is anything to do, unless looking ahead leads nowhere.
+        nearest.allowance = nearest.simulator.work + ALLOWANCE / 10;
         nearest.search(&candidates);
         // Only one simulation is kept at a time, since each is as large as the cluster.
         let (nearest, holds) = nearest.into_results();
@@ -179,6 +185,7 @@ impl<'s, 'a> Search<'s, 'a> {
         let proposed = proposals.iter().flat_map(|it| &it.report.leaving);
         let proposed = proposed.filter_map(|moved| self.view.nodes.get(&*moved.claim));
         let mut finder = self.finder(basis, &proposed.collect_vec());
+        finder.allowance = usize::MAX;
         for Proposal {
             report,
             in_waves,

@@ -28,8 +28,10 @@ pub const SEVERAL_MARGIN: f64 = 0.08;
 const ESTIMATE_MARGIN: f64 = 0.3;
 /// How often one search tries to split a node, old or new, into several, which is the slowest simulation.
 const MAX_SPLITS: usize = 100;
-/// How many pods a plan may give room to twice over, so that kube-scheduler crowds out none.
-const MOST_DOUBLED: usize = 3;
+/// How often a plan is made again with more room, for the pods that kube-scheduler could crowd out.
+const MAX_WIDENINGS: usize = 3;
+/// The [work](Simulator::work) for each pod of a simulation that seeks the cheapest nodes.
+const CHEAPEST_WORK: usize = 4;
 /// One Spot node is replaced by another only if this many sizes are cheaper. Otherwise a pool would
 /// end up on the very cheapest size, which is the likeliest to be evicted.
 const SPOT_CHOICE: usize = 15;
@@ -100,6 +102,8 @@ pub struct Simulator<'t, 'a> {
     /// The Nodes that committed consolidations remove, and those that they send pods to.
     removed: HashSet<String>,
     filled: HashSet<String>,
+    /// How many pods have been planned for. Work is counted and not timed, so equal inputs give equal moves.
+    pub work: usize,
     /// Counts towards [`MAX_SPLITS`].
     splits: usize,
     /// The sizes that each node class can use, by the class's name.
@@ -138,6 +142,7 @@ impl<'t, 'a> Simulator<'t, 'a> {
             awaiting_replacement,
             removed: HashSet::new(),
             filled: HashSet::new(),
+            work: 0,
             splits: 0,
             sizes: HashMap::new(),
             totals: HashMap::new(),
@@ -171,6 +176,13 @@ impl<'t, 'a> Simulator<'t, 'a> {
         doubled: &[Arc<Pod>],
         simulate: fn(&mut WhatIf<'t>, &RemovalTrial) -> Plan,
     ) -> Plan {
+        let pods: usize = group.iter().map(|managed| managed.pods.len()).sum();
+        self.work += pods
+            * if placing == Placing::Cheapest {
+                CHEAPEST_WORK
+            } else {
+                1
+            };
         let inputs = self.inputs;
         let what_if = self.what_if.get_or_insert_with(|| {
             WhatIf::new(inputs.snapshot, self.market, self.options, inputs.now)
@@ -271,13 +283,13 @@ impl<'t, 'a> Simulator<'t, 'a> {
         group: &[&'s ManagedNode<'a>],
         placing: Placing,
     ) -> Result<Consolidation<'s, 'a>, Hold> {
-        let (mut doubled, mut too_tight) = (Vec::new(), None::<Hold>);
+        let (mut doubled, mut too_tight, mut widenings) = (Vec::new(), None::<Hold>, 0);
         loop {
             let mut plan = self.simulate(group, placing, &doubled, WhatIf::simulate);
-            let crowded_out = plan.crowded_out.take();
+            let crowded_out = std::mem::take(&mut plan.crowded_out);
             let consolidation = self.judge(group, placing, plan);
             let consolidation = consolidation.map_err(|hold| too_tight.take().unwrap_or(hold))?;
-            let Some(pod) = crowded_out else {
+            let Some(pod) = crowded_out.first() else {
                 return Ok(Consolidation {
                     doubled,
                     ..consolidation
@@ -287,11 +299,11 @@ impl<'t, 'a> Simulator<'t, 'a> {
                 "its pods fit elsewhere only in some orders: kube-scheduler could leave no room for pod {}",
                 pod.key()
             ));
-            if doubled.len() == MOST_DOUBLED {
+            if widenings == MAX_WIDENINGS {
                 return Err(hold);
             }
-            doubled.push(pod);
-            too_tight = Some(hold);
+            doubled.extend(crowded_out);
+            (too_tight, widenings) = (Some(hold), widenings + 1);
         }
     }
 
