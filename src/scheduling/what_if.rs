@@ -227,8 +227,7 @@ impl<'a> WhatIf<'a> {
             let stranded = planner.could_strand(&going, &scope.removed, &plan);
             plan.unschedulable.extend(stranded);
             if plan.unschedulable.is_empty() {
-                plan.crowded_out =
-                    (planner.could_crowd_out(&scope.open, &plan)).unwrap_or_default();
+                plan.crowded_out = planner.crowded_out(&scope.open, &plan);
             }
         }
         if !trial.doubled.is_empty() {

@@ -4,6 +4,8 @@
 //! as they come, and sends each to the emptiest node. Small pods may then leave the room in pieces
 //! that are all too small for a large one, which waits for a new node to boot.
 
+use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BinaryHeap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,30 +17,47 @@ use super::Planner;
 use crate::api::{Resources, labels};
 use crate::model::requirements::Labels;
 use crate::model::{Pod, untolerated};
-use crate::scheduling::hosts::OpenHosts;
+use crate::scheduling::hosts::{Hosts, OpenHosts};
 use crate::scheduling::launch::Launch;
 use crate::scheduling::plan::Plan;
-use crate::scheduling::topology::HostPodCounts;
+use crate::scheduling::topology::{ColocationRules, HostPodCounts};
 
 /// Up to this many batches, each is tried as the last to be bound.
 const FEW: usize = 16;
 
 /// A node that the moved pods may be bound to.
+#[derive(Clone)]
 struct Room<'r> {
     node: Node<'r>,
     labels: &'r Labels,
     allocatable: &'r Resources,
     free: Resources,
-    /// `None` until it has been given a pod.
-    counts: Option<HostPodCounts>,
+    counts: Cow<'r, HostPodCounts>,
 }
 
+#[derive(Clone, Copy)]
 enum Node<'r> {
     Host(usize),
     New(&'r Launch),
 }
 
+/// Moved pods of one group, and of one zone if they must keep to that.
+struct Batch<'r> {
+    pods: Vec<&'r Arc<Pod>>,
+    requests: &'r Resources,
+    rules: Rc<ColocationRules>,
+    /// The indexes of the rooms that would take the first of them.
+    rooms: Vec<usize>,
+}
+
+/// A pod group, and the zone that its pods must keep to if any.
+type BatchKey<'r> = (usize, Option<&'r String>);
+
 impl Room<'_> {
+    fn takes(&self, requests: &Resources, rules: &ColocationRules) -> bool {
+        requests.fits(&self.free) && self.counts.admits(rules) > 0
+    }
+
     /// As kube-scheduler's: the shares of CPU and memory that would be left, in millionths.
     fn score(&self, requests: &Resources) -> i64 {
         let left = |free: i64, asked: i64, all: i64| (free - asked) as f64 / all.max(1) as f64;
@@ -48,112 +67,138 @@ impl Room<'_> {
     }
 }
 
-/// Pods of one group, and the zone that they must keep to if any.
-type Batch<'r> = (usize, Option<&'r String>);
-
 impl Planner<'_> {
-    /// The pods of `plan`, if any, that find no room on the `open` hosts or the new nodes, when the smallest
+    /// The pods of `plan` that find no room on the `open` hosts or the new nodes, when the smallest
     /// pods come first and each takes the emptiest node.
-    pub fn could_crowd_out(&mut self, open: &OpenHosts, plan: &Plan) -> Option<Vec<Arc<Pod>>> {
+    pub fn crowded_out(&mut self, open: &OpenHosts, plan: &Plan) -> Vec<Arc<Pod>> {
         // Where one node holds them all, any pod that goes elsewhere only leaves more room.
         if plan.placed.iter().map(|it| it.target()).dedup().count() + plan.launches.len() <= 1 {
-            return None;
+            return Vec::new();
         }
         let (groups, hosts) = (Rc::clone(&self.groups), Rc::clone(&self.hosts));
-        let on_hosts = plan.placed.iter().filter_map(|it| {
-            let host = &hosts.all[*self.host_named.get(it.target())?];
-            Some((&it.pod, &*host.labels))
-        });
-        let on_new = (plan.launches.iter())
-            .flat_map(|launch| launch.pods.iter().map(|pod| (pod, &*launch.labels)));
-        let all = on_hosts
-            .chain(on_new)
-            .unique_by(|(pod, _)| Arc::as_ptr(pod));
-        let mut batches = FnvHashMap::<Batch, Vec<&Arc<Pod>>>::default();
-        for (pod, labels) in all.collect_vec() {
-            let number = self.committed.pod_numbers.get(&Arc::as_ptr(pod))?;
-            let group = *groups.of_pod[*number].as_ref().ok()?;
-            let stage = self.stage(group, self.stage_count(group) - 1);
-            // The plan has checked these rules for this zone only.
-            let is_zonal = !stage.domain_rules.is_empty() || !pod.volume_claims.is_empty();
-            let zone = labels.get(labels::ZONE).filter(|_| is_zonal);
-            batches.entry((group, zone)).or_default().push(pod);
-        }
-        let all: Resources = (batches.values().flatten().map(|it| &it.shape.requests)).sum();
-        let size = |group: usize| groups.all[group].shape.requests.share_of(&all);
-        let smallest_first = (batches.into_iter())
-            .sorted_by(|(a, _), (b, _)| size(a.0).total_cmp(&size(b.0)).then(a.cmp(b)))
-            .collect_vec();
-        // A small pod that few nodes accept can be crowded out as well.
-        let lasts = (0..smallest_first.len()).rev();
-        let mut lasts = lasts.take(if smallest_first.len() <= FEW { FEW } else { 1 });
-        lasts.find_map(|last| {
-            let mut order = smallest_first.iter().collect_vec();
-            order[last..].rotate_left(1);
-            self.bind_in_order(&order, open, plan)
-        })
-    }
-
-    /// Gives each pod the emptiest node that accepts it. Returns those that find none, if any.
-    fn bind_in_order(
-        &mut self,
-        batches: &[&(Batch, Vec<&Arc<Pod>>)],
-        open: &OpenHosts,
-        plan: &Plan,
-    ) -> Option<Vec<Arc<Pod>>> {
-        let (groups, hosts) = (Rc::clone(&self.groups), Rc::clone(&self.hosts));
-        let offers = Rc::clone(&self.sets.offers);
         let existing = hosts.all.iter().enumerate().filter(|(at, _)| open.has(*at));
         let existing = existing.map(|(at, host)| Room {
             node: Node::Host(at),
             labels: &host.labels,
             allocatable: host.node.map_or(&host.capacity, |node| &node.allocatable),
             free: host.free.clone(),
-            counts: None,
+            counts: Cow::Borrowed(&groups.host_counts[at]),
         });
-        let mut rooms = existing
-            .chain(plan.launches.iter().map(new_room))
-            .collect_vec();
-        let (empty, mut crowded_out) = (HostPodCounts::default(), Vec::new());
-        for &&((group, zone), ref pods) in batches {
-            let stage = self.stage(group, self.stage_count(group) - 1);
-            let (shape, rules) = (groups.all[group].shape, &stage.host_rules);
-            let at_first = |room: &Room| match room.node {
-                Node::Host(at) => &groups.host_counts[at],
-                Node::New(_) => &empty,
+        let rooms = (existing.chain(plan.launches.iter().map(new_room))).collect_vec();
+        let in_zone = LazyCell::new(|| {
+            (0..rooms.len()).into_group_map_by(|at| rooms[*at].labels.get(labels::ZONE))
+        });
+        let anywhere = (0..rooms.len()).collect_vec();
+        let batches = self.smallest_first(&hosts, plan).into_iter();
+        let batches = batches.map(|((group, zone), pods)| {
+            let among = match zone {
+                Some(_) => in_zone.get(&zone).map_or(&[][..], Vec::as_slice),
+                None => &anywhere,
             };
-            let has_space = |room: &Room| {
-                shape.requests.fits(&room.free)
-                    && room.counts.as_ref().unwrap_or(at_first(room)).admits(rules) > 0
-            };
-            let suits = |room: &Room| match room.node {
-                _ if zone.is_some() && room.labels.get(labels::ZONE) != zone => false,
-                Node::Host(at) => stage.hosts.hosts.has(at),
-                Node::New(launch) => {
-                    let mut pool = offers.pools.iter().filter(|it| it.name == launch.pool);
-                    let is_planned = launch.pods.iter().any(|it| Arc::ptr_eq(it, pods[0]));
-                    (is_planned || shape.selects(room.labels))
-                        && pool
-                            .all(|it| untolerated(&it.taints, &shape.tolerations, false).is_none())
-                }
-            };
-            let fitting = (rooms.iter().enumerate()).filter(|(_, it)| has_space(it) && suits(it));
-            let mut emptiest: BinaryHeap<_> =
-                (fitting.map(|(at, it)| (it.score(&shape.requests), at))).collect();
-            for &pod in pods {
-                let Some((_, at)) = emptiest.pop() else {
-                    crowded_out.push(Arc::clone(pod));
-                    continue;
-                };
-                let room = &mut rooms[at];
-                let first = at_first(room);
-                (room.counts.get_or_insert_with(|| first.clone())).add(rules, 1);
-                room.free -= &shape.requests;
-                emptiest.extend(has_space(room).then(|| (room.score(&shape.requests), at)));
-            }
+            self.batch(group, pods, &rooms, among)
+        });
+        let batches = batches.collect_vec();
+        // A pod spoils at most one room for the others.
+        let pods: usize = batches.iter().map(|it| it.pods.len()).sum();
+        if batches.iter().all(|it| it.rooms.len() >= pods) {
+            return Vec::new();
         }
-        (!crowded_out.is_empty()).then_some(crowded_out)
+        // A small pod that few nodes accept can be crowded out as well.
+        let lasts = (0..batches.len()).rev();
+        let lasts = lasts.take(if batches.len() <= FEW { FEW } else { 1 });
+        let mut outcomes = lasts.map(|last| {
+            let mut order = batches.iter().collect_vec();
+            order[last..].rotate_left(1);
+            bind_in_order(&order, rooms.clone())
+        });
+        outcomes.find(|it| !it.is_empty()).unwrap_or_default()
     }
+
+    /// The pods of `plan`, each once, by batch.
+    fn smallest_first<'r>(
+        &mut self,
+        hosts: &'r Hosts,
+        plan: &'r Plan,
+    ) -> Vec<(BatchKey<'r>, Vec<&'r Arc<Pod>>)> {
+        let groups = Rc::clone(&self.groups);
+        let on_hosts = plan.placed.iter().filter_map(|it| {
+            let host = &hosts.all[*self.host_named.get(it.target())?];
+            Some((&it.pod, &*host.labels))
+        });
+        let on_new = (plan.launches.iter())
+            .flat_map(|launch| launch.pods.iter().map(|pod| (pod, &*launch.labels)));
+        let all = (on_hosts.chain(on_new)).unique_by(|(pod, _)| Arc::as_ptr(pod));
+        let grouped = all.filter_map(|(pod, labels)| {
+            let number = self.committed.pod_numbers.get(&Arc::as_ptr(pod))?;
+            Some((pod, labels, *groups.of_pod[*number].as_ref().ok()?))
+        });
+        let mut batches = FnvHashMap::<BatchKey, Vec<_>>::default();
+        for (pod, labels, group) in grouped.collect_vec() {
+            let stage = self.stage(group, self.stage_count(group) - 1);
+            // The plan has checked these rules for this zone only.
+            let is_zonal = !stage.domain_rules.is_empty() || !pod.volume_claims.is_empty();
+            let zone = is_zonal.then(|| labels.get(labels::ZONE)).flatten();
+            batches.entry((group, zone)).or_default().push(pod);
+        }
+        let all: Resources = (batches.values().flatten().map(|it| &it.shape.requests)).sum();
+        let size = |group: usize| groups.all[group].shape.requests.share_of(&all);
+        (batches.into_iter())
+            .sorted_by(|(a, _), (b, _)| size(a.0).total_cmp(&size(b.0)).then(a.cmp(b)))
+            .collect()
+    }
+
+    /// The batch of these `pods`, of which there is at least one. `among` holds indexes of `rooms`.
+    fn batch<'r>(
+        &mut self,
+        group: usize,
+        pods: Vec<&'r Arc<Pod>>,
+        rooms: &[Room],
+        among: &[usize],
+    ) -> Batch<'r> {
+        let stage = self.stage(group, self.stage_count(group) - 1);
+        let (first, shape) = (pods[0], self.groups.all[group].shape);
+        let suits = |room: &Room| match room.node {
+            Node::Host(at) => stage.hosts.hosts.has(at),
+            Node::New(launch) => {
+                let pools = self.sets.offers.pools.iter();
+                let mut pool = pools.filter(|it| it.name == launch.pool);
+                let is_planned = launch.pods.iter().any(|it| Arc::ptr_eq(it, first));
+                (is_planned || shape.selects(room.labels))
+                    && pool.all(|it| untolerated(&it.taints, &shape.tolerations, false).is_none())
+            }
+        };
+        let (requests, rules) = (&first.shape.requests, &stage.host_rules);
+        let fits = |at: &usize| rooms[*at].takes(requests, rules) && suits(&rooms[*at]);
+        Batch {
+            rooms: among.iter().copied().filter(fits).collect(),
+            rules: Rc::clone(rules),
+            requests,
+            pods,
+        }
+    }
+}
+
+/// Gives each pod the emptiest node that accepts it. Returns those that find none.
+fn bind_in_order(batches: &[&Batch], mut rooms: Vec<Room>) -> Vec<Arc<Pod>> {
+    let mut crowded_out = Vec::new();
+    for batch in batches {
+        let (requests, rules) = (batch.requests, &*batch.rules);
+        let rank =
+            |room: &Room, at| (room.takes(requests, rules)).then(|| (room.score(requests), at));
+        let ranked = batch.rooms.iter().filter_map(|at| rank(&rooms[*at], *at));
+        let mut emptiest: BinaryHeap<_> = ranked.k_largest_relaxed(batch.pods.len()).collect();
+        for &pod in &batch.pods {
+            let Some((_, at)) = emptiest.pop() else {
+                crowded_out.push(Arc::clone(pod));
+                continue;
+            };
+            let room = &mut rooms[at];
+            room.counts.to_mut().add(rules, 1);
+            room.free -= requests;
+            emptiest.extend(rank(room, at));
+        }
+    }
+    crowded_out
 }
 
 /// A new node with only its daemons. kube-scheduler knows nothing of buffers.
@@ -166,6 +211,6 @@ fn new_room(launch: &Launch) -> Room<'_> {
         labels: &launch.labels,
         allocatable: &launch.allocatable,
         free,
-        counts: None,
+        counts: Cow::default(),
     }
 }

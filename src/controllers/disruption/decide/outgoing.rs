@@ -11,9 +11,10 @@ use jiff::Timestamp;
 
 use super::active::ActiveMoves;
 use super::hold::{Hold, HoldReason};
-use super::pass::{DisruptionPass, DisruptionWrite};
+use super::pass::{DisruptionInputs, DisruptionPass, DisruptionWrite};
 use super::view::{ManagedNode, ManagedNodes};
 use crate::api::MoveReason::Underutilized;
+use crate::api::period::after;
 use crate::api::taints;
 
 pub(super) fn hold() -> Hold {
@@ -32,7 +33,8 @@ impl Outgoing {
         self.0.contains_key(managed.name)
     }
 
-    pub fn add(&mut self, nodes: &[&ManagedNode], until: Timestamp) {
+    pub fn add(&mut self, nodes: &[&ManagedNode], inputs: &DisruptionInputs) {
+        let until = after(inputs.now, inputs.settings.replacement_timeout);
         (self.0).extend(nodes.iter().map(|it| (it.name.to_owned(), until)));
     }
 

@@ -203,9 +203,8 @@ impl Rig {
     }
 
     fn mark(&mut self, name: &str, cause: Option<Cause>) {
-        let node = self.world.node(name);
-        node.taints.retain(|taint| taint.key != taints::DISRUPTED);
-        node.taints.extend(cause.is_some().then(taints::disrupted));
+        let all = &mut self.world.node(name).taints;
+        *all = taints::with(all, taints::disrupted(), cause.is_some());
         self.set_condition(
             name,
             DISRUPTION_REASON,

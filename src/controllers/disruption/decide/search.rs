@@ -270,8 +270,7 @@ impl<'s, 'a> Search<'s, 'a> {
                 self.begin(new, Plan::default());
             } else if self.moves.consolidating() {
                 // kube-scheduler would choose it for the moved pods, which would then keep it.
-                let until = after(self.inputs.now, self.inputs.settings.replacement_timeout);
-                self.pending.outgoing.add(&[managed], until);
+                self.pending.outgoing.add(&[managed], self.inputs);
             }
         }
     }

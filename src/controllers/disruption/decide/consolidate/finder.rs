@@ -2,7 +2,9 @@
 
 use itertools::Itertools;
 
-use super::simulator::{Consolidation, SEVERAL_MARGIN, Simulator};
+use super::appraiser::SEVERAL_MARGIN;
+use super::consolidation::Consolidation;
+use super::simulator::Simulator;
 use crate::api::MoveReason::Underutilized;
 use crate::controllers::disruption::decide::budget_use::Budgets;
 use crate::controllers::disruption::decide::hold::Hold;
@@ -13,8 +15,6 @@ use crate::scheduling::Plan;
 
 /// The most nodes in one move.
 const LARGEST_GROUP: usize = 100;
-
-type Holds<'s, 'a> = Vec<(&'s ManagedNode<'a>, Hold)>;
 
 /// A consolidation that the rest of its search builds on.
 pub(super) struct Found<'s, 'a> {
@@ -35,7 +35,7 @@ pub(super) struct Finder<'t, 's, 'a> {
     pub allowance: usize,
     pub found: Vec<Found<'s, 'a>>,
     /// Why single nodes stay, until the first consolidation is found. Later, that may be the obstacle.
-    pub holds: Holds<'s, 'a>,
+    pub holds: Vec<(&'s ManagedNode<'a>, Hold)>,
 }
 
 impl<'s, 'a> Finder<'_, 's, 'a> {
@@ -49,7 +49,8 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
                 .map(|(_, managed)| managed)
                 .collect_vec()
         };
-        let least_disturbing = sort_by(&|it| self.simulator.hourly(it) / it.disruption_cost());
+        let least_disturbing =
+            sort_by(&|it| self.simulator.appraiser.hourly(it) / it.disruption_cost());
         let least_used = sort_by(&|it| -it.utilization());
         let pools = candidates.iter().map(|managed| managed.pool_name);
         let pools = pools.sorted().dedup().collect_vec();
@@ -81,8 +82,9 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
         }
     }
 
-    pub fn into_results(self) -> (Vec<Found<'s, 'a>>, Holds<'s, 'a>) {
-        (self.found, self.holds)
+    /// Ends the simulation, which is as large as the cluster.
+    pub fn into_found(self) -> Vec<Found<'s, 'a>> {
+        self.found
     }
 
     fn is_free(&self, managed: &ManagedNode) -> bool {
@@ -159,7 +161,7 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
         let leaving = group.iter().map(|managed| {
             MovedNode::leaving(
                 managed,
-                consolidation.part_of(self.simulator.hourly(managed)),
+                consolidation.part_of(self.simulator.appraiser.hourly(managed)),
             )
         });
         self.found.push(Found {

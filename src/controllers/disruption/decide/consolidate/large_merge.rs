@@ -5,8 +5,8 @@
 
 use itertools::Itertools;
 
+use super::consolidation::{Consolidation, Placing};
 use super::finder::Finder;
-use super::simulator::{Consolidation, Placing};
 use crate::api::MoveReason::Underutilized;
 use crate::api::labels;
 use crate::controllers::disruption::decide::hold::{Hold, HoldReason};
@@ -33,9 +33,7 @@ impl<'s, 'a> Finder<'_, 's, 'a> {
         if at_once >= LARGEST.min(own.clone().count()) {
             return None;
         }
-        let priced = own.map(|it| (self.simulator.hourly(it), *it));
-        let smallest_first = priced.sorted_by(|(a, _), (b, _)| a.total_cmp(b));
-        let smallest_first = smallest_first.map(|(_, it)| it).collect_vec();
+        let smallest_first = self.simulator.appraiser.cheapest_first(own.copied());
         let mut merges = Vec::new();
         if !self.grow_merges(&smallest_first, at_once, &mut merges) {
             // Pods that are spread over zones can be merged only within one.

@@ -6,6 +6,8 @@
 //! Every move lowers the bill, so a steady workload runs out of moves. Among the proposals of one
 //! pass no node both loses and receives pods, so each move can be validated and undone independently.
 
+mod appraiser;
+mod consolidation;
 mod finder;
 mod large_merge;
 mod look_ahead;
@@ -16,6 +18,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+use self::appraiser::Appraiser;
 use self::finder::{Finder, Found};
 use self::simulator::Simulator;
 use super::hold::{Hold, HoldReason};
@@ -89,13 +92,13 @@ impl<'s, 'a> Search<'s, 'a> {
                 || self.pending.outgoing.has(managed)
         });
         let avoided = unsettled.chain(avoided.iter().copied());
+        let awaiting_replacement = self.awaiting_replacement.clone();
         Finder {
             simulator: Simulator::new(
                 self.inputs,
-                self.view,
+                Appraiser::new(self.inputs, self.view, basis.0, awaiting_replacement),
                 basis,
                 avoided.map(|managed| &*managed.node.name).collect(),
-                self.awaiting_replacement.clone(),
             ),
             budgets: self.budgets.clone(),
             limits: self.limits.clone(),
@@ -115,42 +118,62 @@ impl<'s, 'a> Search<'s, 'a> {
         });
         // An outgoing node that is held just now, say by a PodDisruptionBudget, stays outgoing.
         self.pending.outgoing.forget(&candidates);
-        let pools = candidates.iter().map(|managed| managed.pool_name);
-        let mut nearest = self.finder(basis, &[]);
-        let with_waves = (pools.sorted().dedup()).filter(|pool| self.moves.allows_waves(pool));
-        let merges = with_waves
-            .filter_map(|pool| nearest.best_large_merge(&candidates, pool))
-            .collect_vec();
-        // It shows only whether there is anything to do, unless looking ahead leads nowhere.
-        nearest.allowance = nearest.simulator.work + ALLOWANCE / 10;
-        nearest.search(&candidates);
-        // Only one simulation is kept at a time, since each is as large as the cluster.
-        let (nearest, holds) = nearest.into_results();
-        for (managed, hold) in holds {
-            self.hold(managed, Underutilized, hold);
-        }
-        if nearest.is_empty() && merges.is_empty() {
+        let later = self.look_ahead(&candidates, basis);
+        if later.is_empty() {
             return;
         }
-        let course = look_ahead::course(|| self.finder(basis, &[]), &candidates, merges);
-        let outgoing = course.iter().flat_map(|it| &it.consolidation.group);
+        let outgoing = later.iter().flat_map(|it| &it.consolidation.group);
         let outgoing = outgoing.copied().collect_vec();
-
-        let mut direct = self.finder(basis, &outgoing);
-        direct.merge_all((course.iter().filter(|it| it.in_waves)).map(|it| &it.consolidation));
-        direct.search(&outgoing);
-        let (found, _) = direct.into_results();
+        let mut finder = self.finder(basis, &outgoing);
+        finder.merge_all((later.iter().filter(|it| it.in_waves)).map(|it| &it.consolidation));
+        finder.search(&outgoing);
+        let mut found = finder.into_found();
         // The nodes that go now get a stronger taint, so only others call for this one.
         let at_once = found.iter().filter(|it| !it.in_waves);
-        if !found.is_empty() && at_once.map(|it| it.leaving.len()).sum::<usize>() < outgoing.len() {
-            let until = after(self.inputs.now, self.inputs.settings.replacement_timeout);
-            self.pending.outgoing.add(&outgoing, until);
+        let at_once: usize = at_once.map(|it| it.leaving.len()).sum();
+        if found.is_empty() {
+            // No move spares the outgoing nodes, so some pods will move twice.
+            let mut finder = self.finder(basis, &[]);
+            finder.allowance = ALLOWANCE / 10;
+            finder.search(&candidates);
+            found = finder.into_found();
+        } else if at_once < outgoing.len() {
+            self.pending.outgoing.add(&outgoing, self.inputs);
             for managed in outgoing {
                 self.hold(managed, Underutilized, super::outgoing::hold());
             }
         }
-        let found = if found.is_empty() { nearest } else { found };
         found.into_iter().for_each(|it| self.add_proposal(it));
+    }
+
+    /// The moves that would settle the cluster. It notes what holds the nodes that none removes.
+    fn look_ahead(
+        &mut self,
+        candidates: &[&'s ManagedNode<'a>],
+        basis: Basis,
+    ) -> Vec<Found<'s, 'a>> {
+        let start = || Finder {
+            looks_ahead: true,
+            ..self.finder(basis, &[])
+        };
+        let mut finder = start();
+        let pools = candidates.iter().map(|managed| managed.pool_name);
+        let with_waves = (pools.sorted().dedup()).filter(|pool| self.moves.allows_waves(pool));
+        let merges = with_waves
+            .filter_map(|pool| finder.best_large_merge(candidates, pool))
+            .collect_vec();
+        finder.allowance += finder.simulator.work;
+        let mut sequence = finder.settle(candidates);
+        let holds = std::mem::take(&mut finder.holds);
+        // Only one simulation is kept at a time, since each is as large as the cluster.
+        drop(finder);
+        if !sequence.moves.is_empty() || !merges.is_empty() {
+            sequence = look_ahead::best(sequence, start, candidates, &merges);
+        }
+        for (managed, hold) in holds {
+            self.hold(managed, Underutilized, hold);
+        }
+        sequence.moves
     }
 
     /// Records a consolidation as a proposal, to be validated in a later pass.
