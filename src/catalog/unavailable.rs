@@ -98,7 +98,7 @@ pub struct Avoidance {
     /// From then on, pods that have no alternative may try one machine.
     #[serde(default)]
     pub probe_at: Timestamp,
-    /// A machine of an offering that it covers has worked since.
+    /// It restricts nothing: a machine that it covers has worked since, or its one failure is old.
     #[serde(default)]
     pub lifted: bool,
     /// Until then a further failure counts as a repeat.

@@ -26,9 +26,10 @@ pub struct Backoffs(pub(super) BTreeMap<String, PoolFailures>);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PoolFailures {
-    /// A digest of the template, class and images that failed. When it changes, the failures are
-    /// forgotten.
+    /// A digest of the template, class and images that failed.
     pub revision: String,
+    /// The same without the images.
+    pub spec_revision: String,
     /// How many nodes failed soon after joining, each within `NODE_PROBATION` of the one before.
     deaths: u32,
     last_death: Timestamp,

@@ -5,15 +5,14 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 use kube::ResourceExt;
-use serde_json::json;
 
 use super::backoff::{PoolFailures, ProbeCondition};
 use super::judge::span;
-use super::{Backoffs, FailureKind, PurchaseFailure, Settings, tainted};
+use super::{Backoffs, FailureKind, PurchaseFailure, Settings, forget, tainted};
 use crate::api::conditions::INITIALIZED;
 use crate::api::period::{after, backoff};
 use crate::api::record::Cause;
-use crate::api::{NodeClaim, Reason, hash};
+use crate::api::{NodeClaim, Reason};
 use crate::catalog::reserved::{self, reservation_of};
 use crate::catalog::{Avoid, AvoidSizes, AvoidZones, Avoidance, Catalog, Sizes, Unavailable};
 use crate::model::join::NodeIndex;
@@ -135,7 +134,7 @@ pub fn record(
 
 /// Whether another offering might have worked. A full subnet, a policy or a broken class fails them
 /// all.
-fn may_depend_on_offering(reason: Reason) -> bool {
+pub(super) fn may_depend_on_offering(reason: Reason) -> bool {
     matches!(
         reason,
         Reason::CreateInstanceFailed
@@ -185,25 +184,14 @@ fn add_avoidance(
 }
 
 /// Lifts the avoidances and ends the back-offs for which a purchase has since worked. Forgets those
-/// that are old, or whose pool, class or images have changed. Records the failures that only time
+/// that are outdated. Records the failures that only time
 /// shows.
 pub fn review(
     (backoffs, unavailable): (&mut Backoffs, &mut Unavailable),
     context: &FailureContext,
 ) {
     let (settings, now) = (context.settings, context.now);
-    backoffs.0.retain(|pool, failures| {
-        context
-            .revision(pool)
-            .is_some_and(|it| it == failures.revision)
-    });
-    unavailable.retain(|avoidance| {
-        now < avoidance.remembered_until.max(avoidance.until)
-            && avoidance
-                .pool
-                .as_ref()
-                .is_none_or(|pool| backoffs.0.contains_key(pool))
-    });
+    forget::outdated((backoffs, unavailable), context);
     let unused = tainted::unused_nodes(context.snapshot);
     if unused.is_empty() && backoffs.is_empty() && unavailable.unproven().next().is_none() {
         return;
@@ -251,24 +239,9 @@ pub fn review(
 impl FailureContext<'_> {
     fn failures_of<'h>(&self, backoffs: &'h mut Backoffs, pool: &str) -> &'h mut PoolFailures {
         let failures = backoffs.0.entry(pool.to_owned()).or_default();
-        failures.revision = self.revision(pool).unwrap_or_default();
+        (failures.spec_revision, failures.revision) =
+            forget::revisions(pool, self.snapshot).unwrap_or_default();
         failures
-    }
-
-    /// A digest of what the pool's nodes are made from; `None` if there is no such pool. It leaves
-    /// out the pool's requirements, since narrowing them mends nothing in the offerings that remain.
-    fn revision(&self, name: &str) -> Option<String> {
-        let (mut pools, mut classes) = (self.snapshot.pools.iter(), self.snapshot.classes.iter());
-        let pool = pools.find(|pool| pool.name_any() == name)?;
-        let class = classes.find(|class| class.name_any() == pool.class_ref().name);
-        let images = class.and_then(|class| class.status.as_ref());
-        let images = images.iter().flat_map(|status| &status.images);
-        Some(hash::digest(json!({
-            "uid": pool.uid(),
-            "pool": pool.drift_hash(),
-            "class": class.map(|class| class.drift_hash()),
-            "images": images.map(|image| &image.id).collect_vec(),
-        })))
     }
 
     /// The claims of one pool or of all, each with its Node unless a taint keeps pods off that.

@@ -11,6 +11,7 @@
 
 mod backoff;
 mod blame;
+mod forget;
 mod judge;
 mod registrations;
 mod tainted;
