@@ -13,6 +13,7 @@ use windlass_sim::{Daemon, Object, Scenario, Testbed, tools, wait};
 use crate::{WINDLASS, audit_own_conduct, path};
 
 const LEASE: &str = "kube-system/karpenter-leader-election";
+const OUTGOING: &str = "windlass.dev/outgoing";
 /// Longer than either program takes to find, validate and begin a replacement.
 const WATCH: Duration = Duration::from_secs(40);
 
@@ -160,16 +161,26 @@ async fn the_manuals_takeover_and_rollback_replace_no_node() -> Result<()> {
     let karpenter = cluster.karpenter().await?;
     cluster.expect_no_replacement(false).await?;
 
-    // Karpenter keeps the conditions that it does not know, and writes its own again when all are cleared.
     let kube = &cluster.bed.kube;
+    let kubectl = async |arguments: &str| {
+        let arguments = Vec::from_iter(arguments.split(' '));
+        tools::output(cluster.bed.tool("kubectl", &arguments)?).await
+    };
+    // A consolidation that was under way leaves this taint on some nodes.
+    let nodes = kube.list("nodes").await?;
+    let node = nodes[0].text("/metadata/name");
+    kubectl(&format!("taint node {node} {OUTGOING}:PreferNoSchedule")).await?;
+    // It reports "not found" for the other nodes, and so fails.
+    _ = kubectl(&format!("taint nodes --all {OUTGOING}-")).await;
+    for node in kube.list("nodes").await? {
+        let mut taints = node.items("/spec/taints").iter();
+        ensure!(taints.all(|it| it["key"] != OUTGOING), "{node}");
+    }
+
+    // Karpenter keeps the conditions that it does not know, and writes its own again when all are cleared.
     ensure!(kube.get("nodepools", "main").await?.is("LaunchesPossible"));
     let clear = r#"patch nodepool.karpenter.sh/main --subresource status --type merge -p {"status":{"conditions":null}}"#;
-    tools::output(
-        cluster
-            .bed
-            .tool("kubectl", &Vec::from_iter(clear.split(' ')))?,
-    )
-    .await?;
+    kubectl(clear).await?;
     let pool = kube
         .await_condition("nodepools", "main", "Ready", "True")
         .await?;
