@@ -54,6 +54,7 @@ struct Batch<'r> {
 type BatchKey<'r> = (usize, Option<&'r String>);
 
 impl Room<'_> {
+    #[inline(always)]
     fn takes(&self, requests: &Resources, rules: &ColocationRules) -> bool {
         requests.fits(&self.free) && self.counts.admits(rules) > 0
     }

@@ -34,8 +34,8 @@ use crate::api::period::after;
 use crate::api::record::REPLACES;
 use crate::scheduling::{Market, Options};
 
-/// The [allowance](Finder::allowance) of each search: about a fifth of a second of a core.
-const ALLOWANCE: usize = 25_000;
+/// The [allowance](Finder::allowance) of each search: at most 0.4 s of a core among 1,000 nodes.
+const ALLOWANCE: usize = 20_000;
 
 /// What each simulation needs besides the pass's inputs.
 type Basis<'t> = (&'t Market, &'t Options);
