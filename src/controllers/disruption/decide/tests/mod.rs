@@ -7,6 +7,7 @@ mod dry_run;
 mod emptiness;
 mod expiry;
 mod forced;
+mod interrupted;
 mod limits;
 mod look_ahead;
 mod pause;
