@@ -14,7 +14,7 @@ use crate::model::requirements::Requirements;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Forgotten {
-    /// The avoidances that were in force.
+    /// The avoidances that were in force, or still allowed only probes.
     pub offerings: Vec<Avoidance>,
     /// The pools that had paused their launches, or launched one machine at a time.
     pub pools: Vec<String>,
@@ -45,7 +45,7 @@ pub fn forget(
         pool.is_none_or(|pool| avoidance.binds(pool))
             && spec.is_none_or(|it| could_buy(it, avoidance))
     };
-    let offerings = state.unavailable.active(now).filter(|it| binds(it));
+    let offerings = state.unavailable.unproven().filter(|it| binds(it));
     let offerings = offerings.cloned().collect();
     state.unavailable.retain(|avoidance| !binds(avoidance));
     Forgotten {
@@ -139,6 +139,14 @@ mod tests {
                     .has_counted_death("a", NOW + std::time::Duration::from_secs(1))
             );
         }
+    }
+
+    #[test]
+    fn an_offering_that_is_only_probed_is_reported_too() {
+        let mut state = troubled();
+        state.unavailable.iter_mut().for_each(|it| it.until = NOW);
+        state.unavailable.iter_mut().next().unwrap().lifted = true;
+        assert_eq!(forget(&mut state, None, None, NOW).offerings.len(), 2);
     }
 
     #[test]
