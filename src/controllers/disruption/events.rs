@@ -205,7 +205,7 @@ impl DisruptionController {
 
     fn announce_hold(&self, claim: &str, hold: Option<&Hold>, before: Option<&Hold>) {
         let may_end_merge = before.is_none_or(|before| before.reason == HoldReason::Merging);
-        if may_end_merge || hold.is_none_or(|hold| hold.reason.is_stored()) {
+        if may_end_merge || hold.is_none_or(|it| it.reason.is_stored() || it.reason.has_move()) {
             self.condition_queue.add_after(claim, HOLD_SETTLES);
         }
         // A new wording of the same reason is on the claim, and not worth an event.

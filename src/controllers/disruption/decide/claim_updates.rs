@@ -74,9 +74,9 @@ pub fn set_activity(
 
 /// Stores or clears the claim's hold. A hold that can be read off the cluster leaves the stored one
 /// alone, so that a PodDisruptionBudget that opens and closes causes no writes. But any
-/// other hold shows that a merge has ended.
+/// other hold shows that a merge has ended, and a move outdates every stored hold.
 pub fn set_hold(claim: &mut NodeClaim, hold: Option<&Hold>) {
-    let is_outdated = hold.is_none() || Hold::is_merging(claim);
+    let is_outdated = hold.is_none_or(|it| it.reason.has_move()) || Hold::is_merging(claim);
     match (hold, &mut claim.metadata.annotations) {
         (Some(hold), all) if hold.reason.is_stored() => {
             all.get_or_insert_default()
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn only_a_hold_that_cannot_be_read_off_the_cluster_is_stored() {
-        use hold::HoldReason::{Budget, Merging, NothingCheaper};
+        use hold::HoldReason::{Budget, Merging, NothingCheaper, Outgoing, Validating};
         let hold = |reason| Hold {
             reason,
             message: "why".into(),
@@ -162,6 +162,10 @@ mod tests {
             (Some(NothingCheaper), Some(NothingCheaper)),
             (Some(Budget), Some(NothingCheaper)),
             (None, None),
+            (Some(NothingCheaper), Some(NothingCheaper)),
+            (Some(Outgoing), None),
+            (Some(NothingCheaper), Some(NothingCheaper)),
+            (Some(Validating), None),
             (Some(Merging), Some(Merging)),
             (Some(Budget), None),
         ] {

@@ -102,6 +102,11 @@ impl HoldReason {
         }
     }
 
+    /// Whether a search has found a move for the node, so that an earlier search's hold is outdated.
+    pub fn has_move(self) -> bool {
+        matches!(self, Self::Outgoing | Self::Validating)
+    }
+
     /// The reason of the Kubernetes Event that reports the hold on its claim, if it gets one.
     pub fn event(self) -> Option<&'static str> {
         use HoldReason::*;
