@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::backoff::{PoolFailures, ProbeCondition};
-use super::judge::span;
+use super::judge::{may_depend_on_offering, span};
 use super::{Backoffs, FailureKind, PurchaseFailure, Settings, forget, tainted};
 use crate::api::conditions::INITIALIZED;
 use crate::api::period::{after, backoff};
@@ -132,19 +132,6 @@ pub fn record(
     }
 }
 
-/// Whether another offering might have worked. A full subnet, a policy or a broken class fails them
-/// all.
-pub(super) fn may_depend_on_offering(reason: Reason) -> bool {
-    matches!(
-        reason,
-        Reason::CreateInstanceFailed
-            | Reason::RegistrationTimeout
-            | Reason::InitializationTimeout
-            | Reason::Unhealthy
-            | Reason::EarlyNodeFailure
-    )
-}
-
 /// Widens an avoidance to every size in its zone. It applies only to this pool, since another may
 /// have quite different sizes, images and daemons.
 fn whole_zone(avoidance: Avoidance, pool: &str) -> Avoidance {
@@ -191,7 +178,7 @@ pub fn review(
     context: &FailureContext,
 ) {
     let (settings, now) = (context.settings, context.now);
-    forget::outdated((backoffs, unavailable), context);
+    forget::outdated((backoffs, unavailable), context.snapshot, now);
     let unused = tainted::unused_nodes(context.snapshot);
     if unused.is_empty() && backoffs.is_empty() && unavailable.unproven().next().is_none() {
         return;

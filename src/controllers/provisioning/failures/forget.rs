@@ -6,12 +6,13 @@
 use std::time::Duration;
 
 use itertools::Itertools;
+use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 
 use super::Backoffs;
 use super::backoff::PoolFailures;
-use super::blame::{FailureContext, may_depend_on_offering};
+use super::judge::may_depend_on_offering;
 use crate::api::hash;
 use crate::api::period::after;
 use crate::catalog::{Avoidance, Unavailable};
@@ -22,7 +23,8 @@ const UNMENDED: Duration = Duration::from_hours(8 * 24);
 
 pub(super) fn outdated(
     (backoffs, unavailable): (&mut Backoffs, &mut Unavailable),
-    &FailureContext { snapshot, now, .. }: &FailureContext,
+    snapshot: &Snapshot,
+    now: Timestamp,
 ) {
     let is_unmended = |it: &Avoidance| !it.lifted && may_depend_on_offering(it.reason);
     backoffs.0.retain(|pool, failures| {
@@ -34,9 +36,11 @@ pub(super) fn outdated(
         }
         // A new image ends the pool's waits.
         let is_own = |it: &Avoidance| it.pool.as_ref() == Some(pool);
-        unavailable.retain(|it| !is_own(it) || is_unmended(it));
-        for it in unavailable.iter_mut().filter(|it| is_own(it)) {
-            (it.until, it.probe_at, it.remembered_until) = (now, now, now);
+        unavailable.retain(|it| !is_own(it) || may_depend_on_offering(it.reason));
+        for it in unavailable.iter_mut().filter(|it| is_own(it) && !it.lifted) {
+            for time in [&mut it.until, &mut it.probe_at, &mut it.remembered_until] {
+                *time = now.min(*time);
+            }
         }
         let is_unedited = spec_revision == failures.spec_revision;
         *failures = PoolFailures::default();

@@ -109,3 +109,16 @@ fn not_ready(node: &Node) -> Option<(Option<Timestamp>, &str)> {
 pub(super) fn span(from: Timestamp, to: Timestamp) -> Duration {
     to.duration_since(from).try_into().unwrap_or_default()
 }
+
+/// Whether another offering might have worked. A full subnet, a policy or a broken class fails them
+/// all.
+pub(super) fn may_depend_on_offering(reason: Reason) -> bool {
+    matches!(
+        reason,
+        Reason::CreateInstanceFailed
+            | Reason::RegistrationTimeout
+            | Reason::InitializationTimeout
+            | Reason::Unhealthy
+            | Reason::EarlyNodeFailure
+    )
+}

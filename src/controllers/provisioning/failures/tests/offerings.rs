@@ -53,31 +53,35 @@ fn after_a_node_that_never_became_usable_the_next_try_goes_to_another_zone() {
 #[test]
 fn an_offering_that_has_failed_twice_is_probed_after_a_rest_or_a_new_image() {
     const DAY: u64 = 86_400;
-    type Between = fn(&mut World);
-    let a_day: Between = |world| world.advance(DAY);
-    let new_image: Between = |world| {
+    type Change = fn(&mut World);
+    let a_day: Change = |world| world.advance(DAY);
+    let a_week: Change = |world| world.advance(7 * DAY);
+    let new_image: Change = |world| {
         let class = Arc::make_mut(&mut world.snapshot.classes[0]);
         let image = json!({"id": world.now, "requirements": []});
         class.status.get_or_insert_default().images = vec![serde_json::from_value(image).unwrap()];
     };
-    let edit: Between = |world| {
+    let edit: Change = |world| {
         let pool = Arc::make_mut(&mut world.snapshot.pools[0]);
         (pool.spec.template.metadata.labels)
             .insert(format!("at{}", world.now.as_second()), "1".into());
     };
     for (name, between, expected) in [
-        ("a day", a_day, [5, 5, 1, 1]),
-        ("a new image", new_image, [5, 5, 1, 1]),
-        ("a month", |world| world.advance(30 * DAY), [5; 4]),
-        ("an edit", edit, [5; 4]),
+        ("a day", vec![a_day], [5, 5, 1, 1]),
+        ("a new image", vec![new_image], [5, 5, 1, 1]),
+        ("both", vec![a_day, new_image], [5, 5, 1, 1]),
+        ("two weeks", vec![a_week, new_image, a_week], [5; 4]),
+        ("an edit", vec![edit], [5; 4]),
     ] {
         let mut rig = Rig::new([pool_of(on_demand(&["Standard_D2s_v5"]))]);
         let burst = |rig: &mut Rig, outcome, steps| {
             rig.world.apply([web(5, in_zone(1))]);
             (0..steps).for_each(|_| _ = rig.step(|_| outcome));
             rig.world.snapshot.pods.clear();
-            between(&mut rig.world);
-            rig.pass();
+            for change in &between {
+                change(&mut rig.world);
+                rig.pass();
+            }
             rig.bought.drain(..).count()
         };
         let failing = Outcome::Fails(Reason::RegistrationTimeout);
