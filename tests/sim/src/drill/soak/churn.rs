@@ -128,6 +128,8 @@ impl<'a> Churn<'a> {
             "template": selling(on_demand(&[D2, "Standard_D4s_v5"])),
             "disruption": {"consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": "2s", "budgets": [{"nodes": "2"}]},
         });
+        // A sick node loses its pods, and would often go as empty before it is due for repair.
+        let lingering = json!({"consolidateAfter": "15s"});
         let one_at_a_time = json!({"budgets": [{"nodes": "1"}]});
         let brief = json!({"expireAfter": "40s", "terminationGracePeriod": "20s"});
         let mut tolerant = app("tolerant", 1, "300m", "main", json!({}));
@@ -142,7 +144,10 @@ impl<'a> Churn<'a> {
             pdb("tolerant", json!({"maxUnavailable": 1})),
             class("default", json!({})),
             pool("main", main),
-            pool("spot", json!({"template": selling(spot)})),
+            pool(
+                "spot",
+                json!({"template": selling(spot), "disruption": lingering}),
+            ),
             pool("fixed", json!({"replicas": 2, "disruption": one_at_a_time})),
             pool("brief", json!({"template": {"spec": brief}})),
             agent_pool(DECLARED, json!({})),
