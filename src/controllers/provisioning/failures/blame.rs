@@ -171,8 +171,7 @@ fn add_avoidance(
 }
 
 /// Lifts the avoidances and ends the back-offs for which a purchase has since worked. Forgets those
-/// that are outdated. Records the failures that only time
-/// shows.
+/// that are outdated. Records the failures that only time shows.
 pub fn review(
     (backoffs, unavailable): (&mut Backoffs, &mut Unavailable),
     context: &FailureContext,

@@ -34,7 +34,7 @@ use crate::api::period::after;
 use crate::api::record::REPLACES;
 use crate::scheduling::{Market, Options};
 
-/// The [allowance](Finder::allowance) of each search: at most 0.4 s of a core among 1,000 nodes.
+/// The [allowance](Finder::allowance) of each search. It keeps a pass over 1,000 nodes under a second.
 const ALLOWANCE: usize = 20_000;
 
 /// What each simulation needs besides the pass's inputs.
@@ -146,7 +146,7 @@ impl<'s, 'a> Search<'s, 'a> {
         found.into_iter().for_each(|it| self.add_proposal(it));
     }
 
-    /// The moves that would settle the cluster. It notes what holds the nodes that none removes.
+    /// The moves that would settle the cluster. It also reports the [holds](Finder::holds) that it finds.
     fn look_ahead(
         &mut self,
         candidates: &[&'s ManagedNode<'a>],
